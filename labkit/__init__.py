@@ -1,0 +1,25 @@
+"""labkit: the models, training loop, plots and checks behind the course's notebooks."""
+
+from importlib import import_module
+from typing import Any
+
+from labkit.settings import LabkitError
+
+__version__ = "0.1.0"
+__all__ = ["LabkitError"]
+
+# Loaded on first use, so that `import labkit` and the command line do not wait for torch.
+_PACKAGES = ("data", "models", "training", "plots")
+_FUNCTIONS = {"start": "labkit.course.lab"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"labkit.{name}")
+    if name in _FUNCTIONS:
+        return getattr(import_module(_FUNCTIONS[name]), name)
+    raise AttributeError(f"module 'labkit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_PACKAGES, *_FUNCTIONS])

@@ -1,0 +1,1 @@
+"""The course's machinery: notebooks, their figures and the nbval plug-in."""

@@ -1,0 +1,118 @@
+"""A notebook's handle on the course: its budget, its data and its way of reporting."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from IPython.display import display
+from packaging.version import Version
+
+import labkit
+from labkit import data, outputs, settings
+from labkit.course import tables
+from labkit.course.figures import Figures, Number, finite
+
+T = TypeVar("T")
+Limits = Mapping[Any, float] | float | None
+
+
+def start(needs: str = "0.1") -> "Lab":
+    """Begin a notebook that was written for labkit version `needs`."""
+    if Version(needs) > Version(labkit.__version__):
+        raise settings.LabkitError(
+            f"This notebook needs labkit {needs}, but {labkit.__version__} is installed. "
+            "Update the course, run `python lab.py` again and restart the kernel."
+        )
+    lab = Lab(settings.budget(), settings.seed())
+    lab.reseed()
+    outputs.caveats.clear()
+    where = f"{settings.device()}, {torch.get_num_threads()} thread(s)"
+    words = f"labkit {labkit.__version__}: {lab.budget} budget, seed {lab.seed}, {where}"
+    display(outputs.Illustration("set-up", words))
+    return lab
+
+
+@dataclass(frozen=True)
+class Lab:
+    budget: str
+    seed: int
+
+    def pick(self, *, smoke: T, lab: T, full: T) -> T:
+        """The value for the budget in force."""
+        return {"smoke": smoke, "lab": lab, "full": full}[self.budget]
+
+    def reseed(self) -> None:
+        """Call before building a model, so that running a cell twice gives the same result."""
+        torch.manual_seed(self.seed)
+
+    def load(self, name: str) -> data.Corpus:
+        """A corpus by name. Starter data gets a banner, and marks every later figure."""
+        corpus = data.load(name)
+        if corpus.starter:
+            outputs.add_caveat("starter data")
+            words = (
+                f"STARTER DATA stands in for {name}. {corpus.starter} Everything runs, but the figures "
+                "are not comparable with the real ones, and will not match the text."
+            )
+            display({"text/plain": words, "text/html": outputs.banner(words, "#de8f05")}, raw=True)
+        return corpus
+
+    def figures(
+        self,
+        title: str,
+        values: Mapping[str, Any],
+        protocol: str,
+        *,
+        floor: Limits = None,
+        ceiling: Limits = None,
+        within: Limits = None,
+        illustrative: Collection[str] = (),
+    ) -> None:
+        """Show measured numbers, `{column: value}` or `{row: {column: value}}`, for a re-run to reproduce.
+
+        Only a broken model goes below `floor` or above `ceiling`; `within` is the least tolerance. Each is one
+        number for the table, or a dictionary by (row, column), column or row. `illustrative` names columns,
+        such as timings, that are not compared.
+        """
+
+        def limit(limits: Limits, row: str, column: str) -> float | None:
+            if not isinstance(limits, Mapping):
+                return limits
+            return next((limits[key] for key in ((row, column), column, row) if key in limits), None)
+
+        rows = values if all(isinstance(row, Mapping) for row in values.values()) else {"": values}
+        numbers = [
+            Number(
+                str(row),
+                str(column),
+                finite(value),
+                limit(floor, row, column),
+                limit(ceiling, row, column),
+                limit(within, row, column),
+                column in illustrative,
+            )
+            for row, cells in rows.items()
+            for column, value in cells.items()
+        ]
+        judged = self.budget == "lab" and "starter data" not in outputs.caveats
+        display(Figures(title, protocol, numbers, list(outputs.caveats), judged))
+
+    def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """Show a table that a re-run must reproduce exactly."""
+        text, markup = _render(title, header, rows, [])
+        display({"text/plain": text, "text/html": markup}, raw=True)
+
+    def samples(self, title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """Show a table that may differ from run to run, such as a trained model's translations."""
+        display(
+            outputs.Illustration(title, *_render(title, header, rows, ["Illustrative: your run may differ."]))
+        )
+
+
+def _render(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[Any]], notes: list[str]
+) -> tuple[str, str]:
+    grid = [[str(cell) for cell in row] for row in (header, *rows)]
+    title = f"{title} [{'; '.join(outputs.caveats)}]" if outputs.caveats else title
+    return tables.as_text(title, grid, notes), tables.as_html(title, grid, notes)

@@ -1,0 +1,109 @@
+"""Find, read, write and execute the course's notebooks."""
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode
+
+from labkit import settings
+
+FOLDER = settings.ROOT / "notebooks"
+CELL_SECONDS = {"smoke": 300, "lab": 1200, "full": None}
+
+
+def part_of(path: Path) -> str:
+    return path.stem.partition("_")[0]
+
+
+def find(parts: Sequence[str] = ()) -> list[Path]:
+    """The worked notebooks of these parts ("3b", or "3" for the whole lab); of all parts, if none is given."""
+    paths = sorted(FOLDER.glob("[1-9][a-z]_*.ipynb"))
+    chosen = []
+    for part in parts:
+        matches = [p for p in paths if Path(part.lower()).stem in (part_of(p), part_of(p)[0], p.stem)]
+        if not matches:
+            raise settings.UsageError(
+                f"There is no part {part!r}; choose from {', '.join(map(part_of, paths))}."
+            )
+        chosen += matches
+    return list(dict.fromkeys(chosen)) or paths
+
+
+def read(path: Path) -> NotebookNode:
+    try:
+        return nbformat.reads(path.read_text(encoding="utf-8-sig"), as_version=4)
+    except (ValueError, AttributeError, nbformat.ValidationError):
+        raise settings.LabkitError(f"{path} is not a readable notebook.") from None
+
+
+def write(notebook: NotebookNode, path: Path) -> None:
+    """All or nothing: an interrupted write leaves the old file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(nbformat.writes(notebook) + "\n", encoding="utf-8", newline="\n")
+    draft.replace(path)
+
+
+def fetch_data(paths: Sequence[Path]) -> None:
+    """Download the corpora that these notebooks load, or stop and say which is missing."""
+    from labkit.data import download
+
+    for path in paths:
+        code = "\n".join(cell.source for cell in read(path).cells if cell.cell_type == "code")
+        for name in re.findall(r'lab\.load\("([\w-]+)"\)', code):
+            download.fetch(name)
+
+
+def kernel_environment(budget: str, real_data: bool = False, seed: int | None = None) -> dict[str, str]:
+    """This process's environment, made fit for a kernel that starts in another folder."""
+    environment = os.environ | {
+        "LABKIT_BUDGET": budget,
+        "LABKIT_DATA_DIR": str(settings.downloads().resolve()),
+    }
+    mirror = environment.get("LABKIT_DATA_MIRROR")
+    if mirror and "://" not in mirror:
+        environment["LABKIT_DATA_MIRROR"] = str(Path(mirror).expanduser().resolve())
+    if real_data and budget != "smoke":
+        environment["LABKIT_REAL_DATA"] = "1"
+    if seed is not None:
+        environment["LABKIT_SEED"] = str(seed)
+    return environment
+
+
+def execute(notebook: NotebookNode, environment: Mapping[str, str], folder: Path | None = None) -> str | None:
+    """Run `notebook` in place with this interpreter, whatever kernel it names. Returns why it failed, if it did.
+
+    It runs in `folder`, or in a scratch folder.
+    """
+    from jupyter_client.kernelspec import KernelSpecManager
+    from jupyter_client.manager import AsyncKernelManager
+    from nbclient import NotebookClient
+    from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
+
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs, cell.execution_count = [], None
+    manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    seconds = CELL_SECONDS[environment["LABKIT_BUDGET"]]
+    client = NotebookClient(notebook, manager, timeout=seconds, record_timing=False, coalesce_streams=True)
+    client.extra_arguments = ["--log-level=ERROR"]
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            client.execute(cwd=str(folder or scratch), env=dict(environment), cleanup_kc=True)
+        except CellExecutionError as error:
+            return f"{error.ename}: {error.evalue}"
+        except CellTimeoutError:
+            return f"a cell ran for more than {seconds} seconds"
+        except DeadKernelError:
+            return "the kernel died"
+    return None
+
+
+def to_html(notebook: NotebookNode, title: str) -> str:
+    from nbconvert import HTMLExporter
+
+    return HTMLExporter().from_notebook_node(notebook, {"metadata": {"name": title}})[0]

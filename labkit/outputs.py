@@ -1,0 +1,42 @@
+"""How an output tells the nbval plug-in what kind of thing it is. See docs/reproducibility.md."""
+
+import html
+from dataclasses import dataclass
+from typing import Any
+
+MIME = "application/vnd.labkit+json"
+FORMAT = 1
+
+caveats: list[str] = []
+"""Why this kernel's results are not the course's (starter data, say). Each figure and picture repeats them."""
+
+
+def add_caveat(text: str) -> None:
+    if text not in caveats:
+        caveats.append(text)
+
+
+def declare(kind: str, **facts: Any) -> dict[str, Any]:
+    return {MIME: {"format": FORMAT, "kind": kind, **facts}}
+
+
+def banner(text: str, colour: str) -> str:
+    """Plain text in a box that reads well on light and dark themes."""
+    style = f"border-left:5px solid {colour};background:{colour}22;padding:.5em .8em;white-space:pre-wrap"
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{html.escape(text)}</div>'
+
+
+@dataclass(frozen=True)
+class Illustration:
+    """An output whose content may differ between runs. A re-run must show one with the same label."""
+
+    label: str
+    text: str
+    markup: str | None = None
+
+    def __str__(self) -> str:
+        return self.text
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        rich = {"text/html": self.markup} if self.markup else {}
+        return {"text/plain": self.text, **rich, **declare("illustrative", label=self.label)}

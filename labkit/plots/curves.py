@@ -1,0 +1,35 @@
+"""Learning curves."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import FormatStrFormatter, NullFormatter
+
+from labkit.plots.canvas import canvas
+from labkit.training.history import History
+
+
+def curves(histories: History | Mapping[str, History], title: str, log: bool = False) -> Figure:
+    """Training loss (thin, smoothed) and validation loss (dots) by step. A star marks the kept weights."""
+    figure, axes = canvas(title, size=(7.5, 4))
+    for name, history in ({"": histories} if isinstance(histories, History) else histories).items():
+        prefix = f"{name}: " if name else ""
+        if history.losses:
+            chunks = np.array_split(np.arange(len(history.losses)), min(50, len(history.losses)))
+            means = [np.asarray(history.losses)[chunk].mean() for chunk in chunks]
+            steps = [chunk.mean() + 1 for chunk in chunks]
+            (line,) = axes.plot(steps, means, linewidth=1, alpha=0.6, label=f"{prefix}training")
+        if history.validations:
+            colour = line.get_color() if name else None
+            points = [(validation.step, validation.score.loss) for validation in history.validations]
+            (line,) = axes.plot(
+                *zip(*points, strict=True), "o-", ms=4, color=colour, label=f"{prefix}validation"
+            )
+            axes.plot(history.best.step, history.best.score.loss, "*", ms=14, color=line.get_color())
+    axes.set(xlabel="training step", ylabel="loss (nats per prediction)", yscale="log" if log else "linear")
+    if log:
+        axes.yaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
+    axes.grid(alpha=0.25)
+    axes.legend(fontsize=8)
+    return figure

@@ -1,0 +1,51 @@
+"""What the environment decides: budget, seed, device and where the course's files are."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import torch
+
+BUDGETS = ("smoke", "lab", "full")
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class LabkitError(Exception):
+    """Something the user can put right. It is shown as a sentence, without a traceback."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [str(self)]
+
+
+class UsageError(LabkitError):
+    """A command or setting that cannot be meant."""
+
+
+def budget() -> str:
+    name = os.environ.get("LABKIT_BUDGET") or "lab"
+    if name not in BUDGETS:
+        raise UsageError(f"LABKIT_BUDGET is {name!r}; it must be one of {', '.join(BUDGETS)}.")
+    return name
+
+
+def seed() -> int:
+    text = os.environ.get("LABKIT_SEED") or "0"
+    if not text.isdecimal():
+        raise UsageError(f"LABKIT_SEED is {text!r}; it must be a whole number, 0 or more.")
+    return int(text)
+
+
+def device() -> "torch.device":
+    import torch
+
+    return torch.device(os.environ.get("LABKIT_DEVICE") or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+
+def starter_allowed() -> bool:
+    """False while a command that judges results is running the notebook."""
+    return os.environ.get("LABKIT_REAL_DATA") != "1"
+
+
+def downloads() -> Path:
+    return Path(os.environ.get("LABKIT_DATA_DIR") or ROOT / "data" / "downloads")

@@ -1,0 +1,61 @@
+import os
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import torch
+from hypothesis import settings
+
+from labkit import data, models, outputs, training
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("LABKIT_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("LABKIT_BUDGET", "smoke")
+    monkeypatch.setenv("LABKIT_DATA_DIR", str(tmp_path / "downloads"))
+    torch.manual_seed(0)
+    outputs.caveats.clear()
+
+
+@pytest.fixture
+def serve():
+    """serve(respond) is a loopback server for a `with` block, which gets its base URL."""
+
+    @contextmanager
+    def start(respond):
+        handler = type(
+            "Handler", (BaseHTTPRequestHandler,), {"do_GET": respond, "log_message": lambda *_: None}
+        )
+        with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            try:
+                yield f"http://127.0.0.1:{server.server_port}"
+            finally:
+                server.shutdown()
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def pairs():
+    return [(sentence.text("de"), sentence.text("en")) for sentence in data.grammar.sentences(700)]
+
+
+@pytest.fixture(scope="session")
+def translator(pairs):
+    """A small GRU, trained on all but the first 60 of `pairs`."""
+    torch.manual_seed(0)
+    source, target = (data.Words(side) for side in zip(*pairs, strict=True))
+    model = models.GRUTranslator(
+        source, target, width=32, enc_hid_dim=32, dec_hid_dim=48, kq_dim=24, dropout=0
+    )
+    made = training.Translator(model, source, target)
+    recipe = training.Recipe(epochs=8, muon_rate=0.03, rate=0.02)
+    training.train(model, made.batches(pairs[60:], 32), made.batches(pairs[:30]), recipe, seed=0)
+    return made

@@ -1,0 +1,96 @@
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from labkit import data, models, training
+from labkit.training.history import History
+from labkit.training.optimiser import orthogonalise
+from labkit.training.progress import describe
+
+
+def loss(model, x, y):
+    return models.cross_entropy(model(x), y)
+
+
+def task(flip=False):
+    points = torch.randn(60, 4, generator=torch.Generator().manual_seed(1))
+    return data.Batches([(x, int(x[0] > 0) ^ flip) for x in points], size=16)
+
+
+def network():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(4, 32), nn.Dropout(0.1), nn.Tanh(), nn.Linear(32, 32), nn.Linear(32, 2))
+
+
+def fit(model, valid=None, loss=loss, seed=0, **recipe):
+    recipe = training.Recipe(**{"epochs": 10, "warmup": 1} | recipe)
+    return training.train(model, task(), valid or task(), recipe, loss=loss, seed=seed)
+
+
+@pytest.mark.parametrize("optimiser", ["muon", "adam", "rmsprop"])
+def test_it_learns_and_the_seed_decides_the_run(optimiser):
+    first, again, other = (fit(network(), seed=seed, optimiser=optimiser) for seed in (1, 1, 2))
+    assert first.losses == again.losses != other.losses
+    assert first.best.score.accuracy > 85 and first.ending == "finished" and len(first.losses) == 40
+
+
+def test_it_stops_early_and_keeps_the_best_weights():
+    model = network()
+    history = fit(model, valid=task(flip=True), patience=2)
+    assert history.ending == "stopped early" and len(history.validations) == 3
+    assert training.evaluate(model, task(flip=True), loss) == history.validations[0].score
+
+
+def sabotaged(step, action):
+    steps = iter(range(1, 999))
+    return lambda model, x, y: (
+        action(loss(model, x, y)) if model.training and next(steps) == step else loss(model, x, y)
+    )
+
+
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("step", [3, 7])
+def test_an_interrupt_keeps_what_was_learnt(step):
+    model = network()
+    history = fit(model, loss=sabotaged(step, interrupt))
+    assert history.ending == "interrupted" and len(history.losses) == step - 1 and not model.training
+    assert training.evaluate(model, task(), loss).loss < training.evaluate(network(), task(), loss).loss
+
+
+def test_a_non_finite_loss_stops_with_usable_weights():
+    model = network()
+    with pytest.raises(training.Diverged, match="step 6: the loss is not finite"):
+        fit(model, loss=sabotaged(6, lambda result: result._replace(total=result.total * math.nan)))
+    assert all(weight.isfinite().all() for weight in model.parameters())
+
+
+def test_gradients_are_clipped():
+    model, norms = network(), []
+
+    def spy(model, x, y):
+        if model.training and model[0].weight.grad is not None:
+            norms.append(float(nn.utils.get_total_norm([p.grad for p in model.parameters()])))
+        return loss(model, x, y)
+
+    fit(model, loss=spy, clip=0.01, epochs=1)
+    assert norms == pytest.approx([0.01] * 3, rel=1e-3)
+
+
+def test_evaluation_weighs_predictions_not_batches():
+    results = iter([models.Loss(torch.tensor(9.0), 9), models.Loss(torch.tensor(3.0), 1)])
+    score = training.evaluate(network(), [(), ()], lambda model: next(results))
+    assert (score.loss, score.batch_mean, score.perplexity) == (1.2, 2, math.exp(1.2))
+
+
+def test_orthogonalising_evens_out_singular_values():
+    values = torch.linalg.svdvals(orthogonalise(torch.randn(2, 8, 20) * torch.linspace(0.1, 3, 8)[:, None]))
+    assert values.min() > 0.6 and values.max() < 1.3
+
+
+def test_progress_tells_the_time_left():
+    assert "1:30 left" in describe("Training", History(4, 4, losses=[2.0], seconds=30))
