@@ -8,6 +8,8 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from bisect import bisect
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -54,6 +56,15 @@ def split(examples: Sequence[T], *shares: float, seed: int = 0) -> list[list[T]]
     rest = random.Random(seed).sample(list(examples), len(examples))
     held = [[rest.pop() for _ in range(round(share * len(examples)))] for share in shares]
     return [rest, *held]
+
+
+def split_by_source(pairs: Sequence[tuple[str, str]], *shares: float, seed: int = 0) -> list[list[tuple[str, str]]]:
+    """Like `split`, but by a draw for each source text, which thus lands in the same part of any corpus."""
+    parts: list[list[tuple[str, str]]] = [[] for _ in range(len(shares) + 1)]
+    bounds = list(accumulate([1 - sum(shares), *shares[:-1]]))
+    for pair in pairs:
+        parts[bisect(bounds, random.Random(f"{seed} {pair[0]}").random())].append(pair)
+    return parts
 
 
 def _multi30k(folder: Path) -> Parts:

@@ -1,8 +1,38 @@
 """The course's networks. They know nothing of files, plots or notebooks."""
 
-from labkit.models.attention import SingleQueryAttention, attend
+from labkit.models.attention import MultiHeadAttention, SingleQueryAttention, attend
+from labkit.models.census import census
 from labkit.models.output import Loss, cross_entropy
-from labkit.models.recurrent import GRUTranslator
+from labkit.models.positions import causal_mask, rotate, sinusoids
+from labkit.models.pretrained import Classifier, Pretrained
+from labkit.models.recurrent import GRUTranslator, LSTMTranslator
 from labkit.models.seq2seq import Seq2Seq
+from labkit.models.transformer import (
+    DecoderLayer,
+    EncoderLayer,
+    FeedForward,
+    Transformer,
+    one_head_transformer,
+)
 
-__all__ = ["GRUTranslator", "Loss", "Seq2Seq", "SingleQueryAttention", "attend", "cross_entropy"]
+__all__ = [
+    "Classifier",
+    "DecoderLayer",
+    "EncoderLayer",
+    "FeedForward",
+    "GRUTranslator",
+    "LSTMTranslator",
+    "Loss",
+    "MultiHeadAttention",
+    "Pretrained",
+    "Seq2Seq",
+    "SingleQueryAttention",
+    "Transformer",
+    "attend",
+    "causal_mask",
+    "census",
+    "cross_entropy",
+    "one_head_transformer",
+    "rotate",
+    "sinusoids",
+]

@@ -8,6 +8,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from labkit.models.positions import rotate
+
 
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """softmax(q kᵀ / √d) v, and the weights. A query that may see no key gets a row of zeros."""
@@ -32,3 +34,40 @@ class SingleQueryAttention(nn.Module):
         values = encoder_outputs.transpose(0, 1)  # (B, S, 2E)
         context, weights = attend(self.query(hidden)[:, None], self.key(values), values)
         return context[:, 0], weights[:, 0]  # (B, 2E), (B, S)
+
+
+class MultiHeadAttention(nn.Module):
+    """`n_heads` attentions side by side, each d_model / n_heads wide. `rotary` is for self-attention."""
+
+    def __init__(self, d_model: int, n_heads: int, rotary: bool = False) -> None:
+        super().__init__()
+        if d_model % (n_heads * (2 if rotary else 1)):
+            kind = "heads of even width" if rotary else "heads"
+            raise ValueError(f"A width of {d_model} does not divide into {n_heads} {kind}.")
+        self.n_heads, self.rotary = n_heads, rotary
+        self.query, self.key, self.value, self.output = (nn.Linear(d_model, d_model, False) for _ in range(4))
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        q, k, v = self._split(self.query(q)), self._split(self.key(k)), self._split(self.value(v))
+        if self.rotary:
+            q, k = rotate(q), rotate(k)
+        mixed, weights = attend(q, k, v, mask)  # (B, head, Q, d), (B, head, Q, K)
+        return self.output(mixed.transpose(1, 2).flatten(2)), weights
+
+    def _split(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.n_heads, -1)).transpose(1, 2)  # (B, T, d_model) to (B, head, T, d)
+
+
+class KeysFirstAdapter(nn.Module):
+    """Lets a one-head attention with lab 2's signature stand where a MultiHeadAttention would.
+
+    That signature has no mask: the attention is causal by itself or not at all, and never sees padding.
+    """
+
+    def __init__(self, attention: nn.Module) -> None:
+        super().__init__()
+        self.attention = attention
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        context, weights = self.attention(q, k, v)  # (B, Q, H), (B, K, Q)
+        return context, weights.transpose(1, 2)[:, None]

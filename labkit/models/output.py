@@ -24,7 +24,19 @@ def cross_entropy(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Lo
     return Loss(total, len(targets), int((logits.max(-1).indices == targets).sum()))
 
 
-class TiedEmbedding(nn.Module):
+class Embedding(nn.Module):
+    """Token vectors, stored with unit length and served with unit variance, so that they learn quickly."""
+
+    def __init__(self, size: int, width: int) -> None:
+        super().__init__()
+        self.table = nn.Embedding(size, width)
+        nn.init.normal_(self.table.weight, std=width**-0.5)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.table(tokens) * self.table.embedding_dim**0.5
+
+
+class TiedEmbedding(Embedding):
     """One table that turns tokens into vectors, and scores vectors against tokens.
 
     Given the tokens' `frequencies`, the untrained model already predicts each at its overall rate.
@@ -37,9 +49,7 @@ class TiedEmbedding(nn.Module):
     def __init__(
         self, size: int, width: int, frequencies: Sequence[int] | None = None, sample: int | None = None
     ) -> None:
-        super().__init__()
-        self.table = nn.Embedding(size, width)
-        nn.init.normal_(self.table.weight, std=width**-0.5)
+        super().__init__(size, width)
         counts = torch.tensor(frequencies or [1] * size)
         self.bias = nn.Parameter((counts / counts.sum()).log())
         self.sampled = sample is not None and sample < size
@@ -47,9 +57,6 @@ class TiedEmbedding(nn.Module):
         self.register_buffer(
             "chances", (roots * (sample or size) / roots.sum()).clamp(max=1), persistent=False
         )
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        return self.table(tokens) * self.table.embedding_dim**0.5
 
     def logits(self, features: Tensor) -> Tensor:
         return F.linear(features, self.table.weight, self.bias)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from labkit.data.text import Vocabulary
 from labkit.models.attention import SingleQueryAttention
-from labkit.models.output import TiedEmbedding
+from labkit.models.output import Embedding, TiedEmbedding
 from labkit.models.seq2seq import Maps, Seq2Seq, State
 
 
@@ -43,8 +43,7 @@ class GRUTranslator(Seq2Seq):
         sample: int | None = 800,
     ) -> None:
         super().__init__()
-        self.source_embedding = nn.Embedding(len(source), width)
-        nn.init.normal_(self.source_embedding.weight, std=width**-0.5)
+        self.source_embedding = Embedding(len(source), width)
         self.target_embedding = TiedEmbedding(len(target), width, target.frequencies(), sample)
         self.encoder = nn.GRU(width, enc_hid_dim, batch_first=True, bidirectional=True)
         self.bridge = nn.Linear(2 * enc_hid_dim, dec_hid_dim)
@@ -54,8 +53,7 @@ class GRUTranslator(Seq2Seq):
         self.dropout = nn.Dropout(dropout)
 
     def encode(self, source: Tensor) -> tuple[State, Maps]:
-        words = self.source_embedding(source) * self.source_embedding.embedding_dim**0.5
-        memory, last = self.encoder(self.dropout(words))  # (B, S, 2E), (2, B, E)
+        memory, last = self.encoder(self.dropout(self.source_embedding(source)))  # (B, S, 2E), (2, B, E)
         hidden = self.bridge(torch.cat([last[0], last[1]], dim=-1)).tanh()  # (B, D)
         return {"memory": memory, "hidden": hidden}, {}
 
@@ -65,3 +63,49 @@ class GRUTranslator(Seq2Seq):
         contexts, weights = for_each_step(self.attention, hiddens, memory)  # (B, T, 2E), (B, T, S)
         features = self.dropout(self.readout(torch.cat([hiddens, contexts], dim=-1)))
         return features, state | {"hidden": last[0]}, {"cross": [weights[:, None]]}
+
+
+class LSTMTranslator(Seq2Seq):
+    """Lab 2's encoder-decoder. `cell` and `attention` are classes with the exercises' signatures.
+
+    With attention, the decoder's previous state is the query, and the context joins the cell's input.
+    """
+
+    takes_padding = False
+
+    def __init__(
+        self,
+        source: Vocabulary,
+        target: Vocabulary,
+        cell: Callable[[int, int], nn.Module],
+        hidden_size: int,
+        attention: Callable[[int], nn.Module] | None = None,
+    ) -> None:
+        super().__init__()
+        self.source_embedding = Embedding(len(source), hidden_size)
+        self.target_embedding = TiedEmbedding(len(target), hidden_size, target.frequencies())
+        self.encoder = cell(hidden_size, hidden_size)
+        self.decoder = cell(hidden_size * (2 if attention else 1), hidden_size)
+        self.attention = attention(hidden_size) if attention else None
+        self.readout = nn.Linear(hidden_size, hidden_size)
+
+    def encode(self, source: Tensor) -> tuple[State, Maps]:
+        letters = self.source_embedding(source)  # (B, S, H)
+        h, c, states = torch.zeros_like(letters[:, 0]), torch.zeros_like(letters[:, 0]), []
+        for x in letters.unbind(1):
+            h, c = self.encoder(x, h, c)
+            states.append(h)
+        return {"memory": torch.stack(states, dim=1), "h": h, "c": c}, {}
+
+    def decode(self, tokens: Tensor, state: State) -> tuple[Tensor, State, Maps]:
+        memory, h, c = state["memory"], state["h"], state["c"]
+        states, rows = [], []
+        for x in self.target_embedding(tokens).unbind(1):
+            if self.attention:
+                context, weights = self.attention(h, memory, memory)  # (B, 1, H), (B, S, 1)
+                x = torch.cat([x, context[:, 0]], dim=-1)
+                rows.append(weights[:, :, 0])
+            h, c = self.decoder(x, h, c)
+            states.append(h)
+        maps = {"cross": [torch.stack(rows, dim=1)[:, None]]} if rows else {}
+        return self.readout(torch.stack(states, dim=1)), state | {"h": h, "c": c}, maps

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from labkit.compat import torchtext_module
 from labkit.data.text import tokenise
+from labkit.data.batching import Batches
+from labkit.training.loop import evaluate
+from labkit.training.translator import Translator
 
 
 class Bleu(NamedTuple):
@@ -29,6 +32,18 @@ def sacre_bleu(hypotheses: Sequence[str], references: Sequence[str]) -> Bleu:
     score = metric.corpus_score(hypotheses, [references]).score
     signature = str(metric.get_signature()).partition("|version")[0]
     return Bleu(score, f"sacreBLEU on cased, detokenised text, untouched references ({signature})")
+
+
+def word_scores(translator: Translator, pairs: Sequence[tuple[str, str]], size: int = 64) -> dict[str, float]:
+    """Lab 2's three figures: the loss per token, its bucket mean, and the per cent of whole words right.
+
+    The bucket mean is the original's: batches of up to `size` words with one source length and one target
+    length, each batch counting the same however few words it holds.
+    """
+    score = evaluate(translator.model, Batches(translator.batches(pairs).examples, size, unpadded=2))
+    written = translator.translate([source for source, _ in pairs])
+    right = sum(word == target for word, (_, target) in zip(written, pairs, strict=True))
+    return {"loss per token": score.loss, "bucket mean": score.batch_mean, "words right %": 100 * right / len(pairs)}
 
 
 def _require_pairs(hypotheses: Sequence[str], references: Sequence[str]) -> None:

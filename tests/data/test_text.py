@@ -54,3 +54,10 @@ def test_starter_rules():
     assert list(map(starter.to_pig_latin, words)) == ["eetstray", "appleway", "estquay", "ellway-offway"]
     labels = {text: label for label, text in sum(starter.arithmetic().values(), [])}
     assert [labels[f"two minus {n}"] for n in ("three", "two", "one")] == ["0", "1", "2"]
+
+
+def test_a_word_lands_in_the_same_part_of_any_list():
+    large = [(str(n), "x") for n in range(1000)]
+    parts, subset = data.split_by_source(large, 0.1, 0.2), data.split_by_source(large[::3], 0.1, 0.2)
+    assert all(set(few) < set(many) for few, many in zip(subset, parts, strict=True))
+    assert [round(len(part), -2) for part in parts] == [700, 100, 200]

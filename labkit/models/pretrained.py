@@ -1,0 +1,66 @@
+"""Models from the Hugging Face hub, and a classifier on top of one."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from torch import Tensor, nn
+
+from labkit.data.text import Words
+from labkit.models.output import Loss, cross_entropy
+
+
+class Pretrained(nn.Module):
+    """A BERT or GPT without its head. `tokenise` turns a text into its ids and their pieces of text."""
+
+    def __init__(self, network: Any, tokenise: Callable[[str], tuple[list[int], list[str]]]) -> None:
+        super().__init__()
+        self.network, self.tokenise = network, tokenise
+        self.width: int = network.config.hidden_size
+
+    @classmethod
+    def from_hub(cls, name: str) -> "Pretrained":
+        """Raises OSError if the model is neither in the local cache nor in reach."""
+        import transformers
+
+        transformers.logging.set_verbosity_error()  # it would list the unused weights of the dropped head
+        transformers.logging.disable_progress_bar()
+        network = transformers.AutoModel.from_pretrained(name, attn_implementation="eager")  # eager gives maps
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, add_prefix_space=True)
+
+        def tokenise(text: str) -> tuple[list[int], list[str]]:
+            ids = tokenizer(text)["input_ids"]
+            return ids, tokenizer.convert_ids_to_tokens(ids)
+
+        return cls(network, tokenise)
+
+    @classmethod
+    def untrained(cls, name: str, texts: Iterable[str]) -> "Pretrained":
+        """A tiny model of the same family as `name`, with random weights and the words of `texts`."""
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        words = Words(texts, min_count=1)
+        sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": len(words)}
+        config = transformers.AutoConfig.for_model("gpt2" if "gpt" in name else "distilbert", hidden_dim=64, **sizes)
+        network = transformers.AutoModel.from_config(config, attn_implementation="eager")
+        return cls(network, lambda text: (words.encode(text), words.split(text)))
+
+    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        return self.network(input_ids=ids, attention_mask=mask.long()).last_hidden_state  # (B, T, width)
+
+    def maps(self, ids: Tensor) -> list[Tensor]:
+        return list(self.network(input_ids=ids, output_attentions=True).attentions)
+
+
+class Classifier(nn.Module):
+    """`body(ids, mask)` gives a state for each token, and `head(states, mask)` a score for each class."""
+
+    def __init__(self, body: nn.Module, head: nn.Module) -> None:
+        super().__init__()
+        self.body, self.head = body, head
+
+    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        return self.head(self.body(ids, mask), mask)
+
+    def loss(self, ids: Tensor, mask: Tensor, labels: Tensor) -> Loss:
+        return cross_entropy(self(ids, mask), labels)
