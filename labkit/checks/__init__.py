@@ -1,0 +1,7 @@
+"""Checks that name a student's mistake. See docs/checks.md."""
+
+from labkit.checks.registry import Exercise, exercise, exercises
+from labkit.checks.report import Finding, Report
+from labkit.checks.runner import check
+
+__all__ = ["Exercise", "Finding", "Report", "check", "exercise", "exercises"]

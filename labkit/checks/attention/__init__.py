@@ -1,0 +1,16 @@
+"""What the attention exercises share: one adapter over their signatures, and the probes that run through it."""
+
+from labkit.checks.attention.adapter import Attention, Size, settle
+from labkit.checks.attention.mixing import check_edges, check_mixing
+from labkit.checks.attention.projections import check_dot_product, check_value_path, is_dot_product
+
+__all__ = [
+    "Attention",
+    "Size",
+    "check_dot_product",
+    "check_edges",
+    "check_mixing",
+    "check_value_path",
+    "is_dot_product",
+    "settle",
+]

@@ -1,0 +1,95 @@
+"""Whether a causal attention hides the future, and if not, why not."""
+
+import torch
+from torch import Tensor
+
+from labkit.checks import probes, weights
+from labkit.checks.attention.adapter import Attention
+from labkit.checks.attention.context import report_scramble
+from labkit.checks.probes import close
+
+NOTHING = 1e-7
+
+
+def level_where(w: Tensor, where: Tensor) -> bool:
+    """Whether the chosen weights are equal within each row (or each column), as equal scores would make them."""
+    logs = w.clamp_min(1e-30).log()
+    for axis in (-1, -2):
+        highest = logs.masked_fill(~where, -torch.inf).amax(axis)
+        lowest = logs.masked_fill(~where, torch.inf).amin(axis)
+        if (highest - lowest).max() < 1e-3:
+            return True
+    return False
+
+
+def check_diagonal(attention: Attention, w: Tensor) -> None:
+    if (w.diagonal(dim1=-2, dim2=-1)[..., 1:-1].abs() < NOTHING).all():
+        attention.trial.wrong(
+            "diagonal_masked",
+            "No position gives any weight to itself. That leaves the first with nothing to attend to, so its weights "
+            "are NaN or spread over the future. Which side of your mask is the diagonal on?",
+        )
+
+
+def check_triangle(attention: Attention, w: Tensor) -> None:
+    trial = attention.trial
+    future = torch.ones(w.shape[-2:], dtype=torch.bool).triu(1)
+    past = future.T.clone()
+    if trial.found("diagonal_masked"):  # a wholly masked row or column says nothing more
+        future[0], future[:, -1], past[-1], past[:, 0] = False, False, False, False
+    hides_past = bool((w[..., past].abs() < NOTHING).all())
+    if (w[..., future].abs() < NOTHING).all():
+        if hides_past or (w[..., past].abs().amax((0, 1)) == 0).any():
+            trial.wrong(
+                "past_masked", "Some earlier positions never get any weight. The mask hides too much."
+            )
+    elif hides_past:
+        trial.wrong(
+            "mask_flipped",
+            "Each position attends to later ones and never to earlier ones. Which axis of your scores holds the "
+            "keys, and so which triangle is the future?",
+        )
+    elif level_where(w, future) and not level_where(w, past):
+        trial.wrong(
+            "mask_with_zero",
+            "Future positions all get the same, positive weight, so their scores were set to a number near zero. "
+            "What does the softmax make of a score of zero?",
+        )
+    elif level_where(w, past) and not level_where(w, future):
+        trial.wrong(
+            "mask_with_zero", "Some scores are set to a number near zero, which a softmax does not ignore."
+        )
+        trial.wrong(
+            "mask_flipped", "It is the earlier positions that are masked. Which triangle is the future?"
+        )
+    else:
+        trial.wrong(
+            "mask_ignored" if (w[..., future] > 0).all() else "future_leak",
+            f"A position gives a weight of {w[..., future].max():.2f} to a later one, so the future leaks. Is the "
+            "mask applied to the scores that go into the softmax, and is the result kept?",
+        )
+
+
+def check_outputs(attention: Attention) -> None:
+    """A perfect triangle in the weights proves nothing until the outputs agree."""
+    leak = probes.first_leak(attention, attention.inputs(), attention.inputs())
+    if leak:
+        seen = (
+            "Changing the word at position {} changed the output at position {}, so the future leaks.".format(
+                *leak
+            )
+        )
+        if attention.trial.watch.saw("scramble"):
+            report_scramble(attention, seen)
+        else:
+            attention.trial.wrong(
+                "future_leak", f"{seen} Your mask is right, so look at what else mixes positions."
+            )
+        return
+    with weights.filled(attention.module, 0, 0):
+        w = attention(*attention.inputs())[1]
+    if not close(w.triu(1), 0) or not close(w.sum(-1), 1):
+        attention.trial.warn(
+            "mask_from_scores",
+            "Your mask breaks when a score is exactly zero. It is safer to build it from positions than from scores.",
+        )

@@ -1,0 +1,127 @@
+"""Whether an attention obeys the boolean mask that it is given."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from labkit.checks import probes
+from labkit.checks.attention.adapter import Attention
+from labkit.checks.attention.causality import NOTHING, level_where
+from labkit.checks.probes import close
+from labkit.checks.trial import Failure, describe
+
+
+def _draw(attention: Attention, *shape: int) -> Tensor:
+    """A mask that leaves every query two keys and hides two others; with a query axis, no key is hidden from all."""
+    ranks = attention.trial.randn(*shape).argsort(-1)
+    mask = (ranks < 2) | ((ranks > 3) & (attention.trial.randn(*shape) > 0))
+    if shape[-2] > 1 and not (mask.any(-2).all() and (~mask).any(-2).sum() > 2):
+        return _draw(attention, *shape)
+    return mask
+
+
+def _hides(attention: Attention, given: Any, allowed: Tensor) -> bool:
+    """Whether passing `given` leaves weight exactly where `allowed` is True."""
+    try:
+        w = attention(*attention.inputs(), given)[1]
+    except Failure:
+        return False
+    allowed = allowed.expand_as(w)
+    return bool((w[~allowed].abs() < NOTHING).all() and (w[allowed] > 0).all())
+
+
+def check_masks(attention: Attention) -> None:
+    trial, (batch, queries, keys) = attention.trial, attention.size
+    mask = _draw(attention, batch, 1, queries, keys)
+    if not _hides(attention, mask, mask):
+        _diagnose(attention, mask)
+        return
+    _check_effect(attention, mask)
+    if trial.found("softmax_over_queries", "softmax_wrong_axis"):
+        return
+    for needed, shape in (
+        (True, (batch, 1, 1, keys)),
+        (True, (1, 1, queries, keys)),
+        (False, (queries, keys)),
+        (False, (batch, attention.heads, queries, keys)),
+    ):
+        mask = _draw(attention, *shape)
+        if not _hides(attention, mask, mask):
+            text = f"A mask of shape {shape} broadcasts to the weights, but yours does not apply it that way."
+            trial.add("wrong" if needed else "warning", "mask_shape", text)
+
+
+def _check_effect(attention: Attention, mask: Tensor) -> None:
+    """The weights look right; what remains of them must be a softmax, and the output must follow."""
+    trial, (q, k, v) = attention.trial, attention.inputs()
+    free, (context, w) = attention(q, k, v)[1], attention(q, k, v, mask)
+    axis = -1 if close(free.sum(-1), 1) else -2
+    if not close(free.sum(axis), 1):
+        return
+    if not close(w.sum(axis), 1):
+        trial.wrong(
+            "mask_with_zero",
+            "The masked weights are zero, but the rest no longer sum to 1, so the mask comes after the softmax. By "
+            "then the hidden keys have had their say. Where must it go?",
+        )
+    elif not close(w, free * mask / (free * mask).sum(axis, keepdim=True), 2e-3):
+        trial.wrong(
+            "mask_changes_scores",
+            "Masking some keys changed the scores of the others. Compare your two paths.",
+        )
+    elif axis == -1 and not trial.found("view_for_transpose", "argument_order", "keys_ignored"):
+        hidden = ~mask[:, 0, 0, :, None]  # from the first query
+        if not close(attention(q, k + hidden, v + hidden, mask)[0][:, 0], context[:, 0]):
+            trial.wrong(
+                "mask_ignored",
+                "Your weights obey the mask, but changing a hidden word still changed the output. Which weights "
+                "multiply the values?",
+            )
+
+
+def _diagnose(attention: Attention, mask: Tensor) -> None:
+    trial, inputs = attention.trial, attention.inputs()
+    failure = probes.failure_of(attention, *inputs, mask)
+    padding = torch.arange(mask.size(-1)) < torch.arange(2, 2 + len(mask))[:, None]
+    others = (
+        ("mask_shape", "(B, Q, K), and adds an axis itself", mask[:, 0], mask),
+        ("mask_shape", "(Q, K), the same for every sentence", mask[0, 0], mask[:1]),
+        ("mask_shape", "(B, K), one row for each sentence", padding, padding[:, None, None]),
+        ("mask_convention", "floats to add to the scores", ~mask * -1e9, mask),
+        ("mask_convention", "ones and zeros", mask.float(), mask),
+        ("mask_convention", "lengths", padding.sum(-1), padding[:, None, None]),
+    )
+    if _hides(attention, ~mask, mask):
+        trial.wrong(
+            "mask_inverted", "You hide the keys where the mask is True. Here True means 'may attend'."
+        )
+        return
+    for tag, words, given, allowed in others:
+        if _hides(attention, given, allowed):
+            asked = f"Here it is boolean and broadcasts to the weights, as {describe(mask)} does."
+            trial.wrong(tag, f"Your code expects a mask of {words}. {asked}")
+            return
+    if failure:
+        trial.wrong(failure.tag, f"It works without a mask, but not with one. {failure.text}")
+        return
+    context, w = attention(*inputs, mask)
+    probes.expect_finite((context, w))
+    if close(w, attention(*inputs)[1]):
+        trial.wrong(
+            "mask_ignored",
+            "Your weights are the same with a mask as without. Is it applied before the softmax, and is the result "
+            "kept? masked_fill returns a new tensor.",
+        )
+    elif level_where(w, ~mask):
+        trial.wrong(
+            "mask_with_zero",
+            "Hidden keys all get the same, positive weight, so their scores were set to a number near zero. What does "
+            "the softmax make of a score of zero?",
+        )
+    else:
+        most = w[~mask.expand_as(w)].max()
+        trial.wrong(
+            "mask_misapplied",
+            f"Your weights do not follow the mask: a hidden key gets as much as {most:.2f}.",
+        )

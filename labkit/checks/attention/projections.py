@@ -1,0 +1,229 @@
+"""The scale and the projections of a dot-product attention, measured without knowing its layers."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from labkit.checks import probes, weights
+from labkit.checks.attention.adapter import Attention, Size
+from labkit.checks.probes import close
+
+_FILL = 0.25
+_BASE = 0.05  # added to inputs so that no score is exactly zero, which some masks take for the future
+
+
+def interactions(attention: Attention, q: Tensor, k: Tensor) -> Tensor:
+    """The scores (heads, m, n) of m queries against n keys, less the mean of each row and column.
+
+    Centring removes the biases and the softmax's divisor. The queries follow the keys, where no causal mask
+    can hide them.
+    """
+    m, n = len(q), len(k)
+    if attention.size.queries == 1:
+        keys = k.expand(m, -1, -1)
+        w = attention(q[:, None], keys, keys)[1][:, :, 0].transpose(0, 1)
+    else:
+        queries = torch.cat([q.new_zeros(n, q.size(1)), q]).expand(attention.size.batch, -1, -1)
+        keys = torch.cat([k, k.new_zeros(m, k.size(1))]).expand(attention.size.batch, -1, -1)
+        w = attention(queries, keys, keys)[1][0, :, n:, :n]
+    logs = w.detach().log()
+    logs = logs - logs.mean(-1, keepdim=True)
+    return logs - logs.mean(-2, keepdim=True)
+
+
+def _form(attention: Attention) -> Tensor:
+    """The matrix M (heads, query width, key width) for which a score is q M k."""
+    q, k = (torch.cat([torch.zeros(1, width), torch.eye(width)]) + _BASE for width in attention.widths)
+    table = interactions(attention, q, k)
+    return table[:, 1:, 1:] - table[:, :1, 1:] - table[:, 1:, :1] + table[:, :1, :1]
+
+
+def _fits(attention: Attention, form: Tensor) -> bool:
+    q, k = (attention.trial.randn(5, width) for width in attention.widths)
+    expected = (q - q.mean(0)) @ form @ (k - k.mean(0)).T
+    actual = interactions(attention, q, k)
+    return not actual.isfinite().all() or close(actual, expected, 1e-2)
+
+
+def is_dot_product(attention: Attention) -> bool:
+    form = _form(attention)
+    return bool(form.abs().max() > 0.02) and _fits(attention, form)
+
+
+def _degree(low: float, high: float) -> int | None:
+    """How many weight matrices lie on a path, from what doubling every weight does to it."""
+    exponent = math.log2(high / low) if 1e-6 < low < math.inf and 1e-6 < high < math.inf else math.nan
+    return round(exponent) if math.isfinite(exponent) and abs(exponent - round(exponent)) < 0.02 else None
+
+
+def _score_gain(attention: Attention, fill: float) -> float:
+    """With every weight equal, q M k for two unit inputs is fill² × width × scale."""
+    q, k = (torch.eye(width)[:1] * torch.tensor([[0.0], [1.0], [0.5]]) + _BASE for width in attention.widths)
+    with weights.filled(attention.module, fill, 0.01):
+        table = interactions(attention, q, k)
+    gains = table[:, 1, 1] - table[:, 0, 1] - table[:, 1, 0] + table[:, 0, 0]
+    return float(gains[gains.abs().argmax()])
+
+
+def check_dot_product(attention: Attention, width: int) -> None:
+    """Scores should be products of separately projected queries and keys of this width, over its root."""
+    trial, form = attention.trial, _form(attention)
+    if not form.isfinite().all():
+        return
+    if not _fits(attention, form):
+        if not trial.found("position_added_to_qk"):
+            trial.wrong(
+                "not_dot_product",
+                "Your weights are not the softmax of a dot product: doubling a query does not double its scores. Is "
+                "there an activation, a normalisation or a second softmax on the way?",
+            )
+        return
+    if form.size(1) == form.size(2) and _is_symmetric(form) and not _is_diagonal(form):
+        trial.off_spec(
+            "shared_projection",
+            "A query and a key score the same when exchanged, so one layer projects both. Each needs its own.",
+        )
+    if attention.heads > 1:
+        _check_heads(attention, form)
+        if (torch.linalg.matrix_rank(form, rtol=5e-3) > width).all():
+            width = attention.widths[0]  # every head is as wide as the model
+    low, high = _score_gain(attention, _FILL), _score_gain(attention, 2 * _FILL)
+    degree = _degree(abs(low), abs(high))
+    if degree == 2:
+        _check_scale(attention, width * _FILL**2 / low, width)
+    elif degree == 1 or (degree == 0 and _is_diagonal(form)):
+        which = (
+            "Neither the queries nor the keys pass"
+            if degree == 0
+            else "Only one of the queries and keys passes"
+        )
+        trial.off_spec(
+            "no_projection", f"{which} through a learned layer before the dot product. Both should."
+        )
+
+
+def _is_symmetric(form: Tensor) -> bool:
+    return bool((form - form.mT).abs().max() < 1e-2 * form.abs().max())
+
+
+def _is_diagonal(form: Tensor) -> bool:
+    return close(form.triu(1), 0) and close(form.tril(-1), 0)
+
+
+def _check_heads(attention: Attention, form: Tensor) -> None:
+    tiny = 1e-3 * form.abs().max()
+    if (form - form[:1]).abs().max() < tiny:
+        attention.trial.off_spec(
+            "heads_share_projection",
+            "Every head gives the same weights. Does each have a projection of its own?",
+        )
+    elif (form.abs().amax(-1) < tiny).any(-1).all() and not _is_diagonal(form):
+        attention.trial.off_spec(
+            "heads_share_projection",
+            "Each head sees only its own slice of the input's features, so the input is split before it is projected. "
+            "Every head should have its own view of the whole input.",
+        )
+
+
+def _check_scale(attention: Attention, divisor: float, width: int) -> None:
+    trial = attention.trial
+
+    def near(value: float) -> bool:
+        return math.isclose(divisor, value, rel_tol=0.02)
+
+    if near(math.sqrt(width)):
+        return
+    if near(1):
+        trial.wrong(
+            "no_scale",
+            f"With queries and keys of width {width}, your scores are the bare dot products. Those grow with the width "
+            "and saturate the softmax. What makes the attention 'scaled'?",
+        )
+    elif attention.heads > 1 and near(math.sqrt(attention.widths[0])):
+        trial.off_spec(
+            "scale_d_model",
+            f"With {attention.heads} heads your scores are √{attention.heads} times too small, and with one they would "
+            "be right. How wide are the vectors in each dot product?",
+        )
+    else:
+        trial.wrong(
+            "wrong_scale",
+            f"With queries and keys of width {width}, your dot products are divided by {divisor:.3g}; expected "
+            f"{math.sqrt(width):.3g}. Look at which width you use, and how often the scale is applied.",
+        )
+
+
+def _value_gain(attention: Attention, fill: float) -> float:
+    q, k, v = (torch.full_like(x, 0.1) for x in attention.inputs())
+    with weights.filled(attention.module, fill, 0.01):
+        change = attention(q, k, v + torch.eye(v.size(-1))[0])[0] - attention(q, k, v)[0]
+    return float(change[0, -1].detach().abs().max())
+
+
+def check_value_path(attention: Attention, layers: int) -> None:
+    """The values should pass through this many layers (their own, then the output's), and through no other's."""
+    trial = attention.trial
+    if not attention.has_context or trial.found("context_mismatch", "extra_sublayer", "values_ignored"):
+        return
+    low, high = _value_gain(attention, _FILL), _value_gain(attention, 2 * _FILL)
+    degree = _degree(low, high)
+    is_average = not trial.found("softmax_over_queries", "mask_with_zero")
+    if degree is None:
+        return
+    if degree < layers:
+        _report_missing_layer(attention, degree, layers)
+    elif degree > layers and 2 in trial.watch.linear_uses.values():
+        trial.wrong(
+            "projection_twice",
+            f"The values pass through {degree} layers, not {layers}, and one layer is called twice in a single "
+            "forward. Follow the output from the weighted sum to the return.",
+        )
+    elif degree == layers == 1 and is_average and not math.isclose(low, _FILL, rel_tol=0.02):
+        text = f"Your context is {low / _FILL:.3g} times the weighted sum of the values. Is it scaled again?"
+        trial.wrong("context_mismatch", text)
+    _check_own_layer(attention)
+
+
+def _report_missing_layer(attention: Attention, degree: int, layers: int) -> None:
+    trial = attention.trial
+    q, k, v = attention.inputs()
+    context, w = attention(q, k, v.requires_grad_())
+    if layers == 2:
+        if (
+            not trial.found("heads_share_projection")
+            and degree == 1
+            and _heads_are_mixed(attention, context, w)
+        ):
+            trial.off_spec("no_projection", "The values are not projected before they are summed.")
+            return
+        trial.off_spec(
+            "no_output_projection",
+            "Each slice of your output comes from one head alone: nothing mixes the heads once they are joined. "
+            "How many projections does the formula have?",
+        )
+    elif close(context, w[:, 0] @ v):
+        trial.off_spec(
+            "no_projection", "The values are summed as they come. They need a learned layer, like the keys."
+        )
+
+
+def _heads_are_mixed(attention: Attention, context: Tensor, w: Tensor) -> bool:
+    """Whether the output's first feature depends on as many of the scoring weights as the whole output does."""
+    scoring = probes.reached(attention.trial, attention.module, w)
+    first = probes.reached(attention.trial, attention.module, context[..., 0])
+    return bool((first & scoring).sum() > 0.75 * scoring.sum())
+
+
+def _check_own_layer(attention: Attention) -> None:
+    """With one key the scores do not matter, so any scoring weight that still does is shared with the values."""
+    alone = Size(attention.size.batch, 1, 1)
+    if attention.attempt(alone):
+        return
+    valuing = probes.reached(attention.trial, attention.module, attention(*attention.inputs(alone))[0])
+    scoring = probes.reached(attention.trial, attention.module, attention(*attention.inputs())[1])
+    if (valuing & scoring).sum() > attention.widths[1]:
+        attention.trial.off_spec(
+            "shared_projection",
+            "A layer that projects the queries or keys projects the values too. Each needs its own.",
+        )

@@ -1,0 +1,76 @@
+"""Judging a function that returns numbers, against the right formula and its known wrong variants."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from labkit.checks.report import Level
+from labkit.checks.trial import Failure, Trial, describe
+
+
+class Variant(NamedTuple):
+    tag: str
+    formula: Callable[..., Any]
+    text: str
+    level: Level = "wrong"
+
+
+def numbers(result: Any, names: Sequence[str]) -> list[float]:
+    items = list(result) if isinstance(result, tuple | list) else [result]
+    if len(names) > 1 and getattr(result, "shape", None) == (len(names),):
+        items = list(result)
+    try:
+        if len(items) == len(names) and not any(isinstance(item, str) for item in items):
+            return [float(item) for item in items]
+    except (TypeError, ValueError, RuntimeError):
+        pass
+    wanted = " and ".join(names) + (", a number each" if len(names) > 1 else ", one number")
+    raise Failure("wrong_return", f"It returned {describe(result)}, but should return {wanted}.")
+
+
+def judge(
+    trial: Trial,
+    names: Sequence[str],
+    cases: Sequence[tuple[Any, ...]],
+    right: Callable[..., Any],
+    variants: Iterable[Variant] = (),
+    tolerance: float = 1e-4,
+    show: Callable[..., str] | None = None,
+) -> None:
+    """Run the answer on `cases`, smallest first. Each of its results is judged by itself.
+
+    A variant is named when it gives one of the wrong results in every case. What no variant explains is shown
+    on the first case that fails, described by `show(*case)`.
+    """
+
+    def columns(formula: Callable[..., Any]) -> list[tuple[float, ...]]:
+        return list(zip(*(numbers(formula(*case), names) for case in cases), strict=True))
+
+    def agree(one: Iterable[float], other: Iterable[float]) -> bool:
+        return all(
+            math.isclose(a, b, rel_tol=tolerance, abs_tol=1e-7) for a, b in zip(one, other, strict=True)
+        )
+
+    got = columns(lambda *case: trial.call(trial.answer, *case))
+    with torch.no_grad():
+        expected, known = columns(right), [(variant, columns(variant.formula)) for variant in variants]
+    if len(names) == 2 and not agree(got[0], expected[0]) and all(map(agree, got[::-1], expected)):
+        trial.wrong("results_swapped", f"Both numbers are right, but the order is {' then '.join(names)}.")
+        return
+    for index, name in enumerate(names):
+        if agree(got[index], expected[index]):
+            continue
+        if match := next((variant for variant, values in known if agree(got[index], values[index])), None):
+            trial.add(match.level, match.tag, match.text)
+            continue
+        case, actual, wanted = next(
+            row
+            for row in zip(cases, got[index], expected[index], strict=True)
+            if not agree(row[1:2], row[2:])
+        )
+        given = show(*case) if show else f"({', '.join(map(describe, case))})"
+        trial.wrong(
+            "wrong_values", f"For {given}, {name} should be {wanted:.8g}, but you return {actual:.8g}."
+        )

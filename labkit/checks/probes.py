@@ -1,0 +1,183 @@
+"""Probes that many exercises share. Each takes a `run` that maps input tensors to a tuple of outputs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from labkit.checks import weights
+from labkit.checks.trial import Failure, Trial, describe
+
+Run = Callable[..., Sequence[Tensor]]
+T = TypeVar("T")
+
+
+def close(a: Tensor, b: Tensor | float, tolerance: float = 2e-4) -> bool:
+    """Equal to within float32 rounding."""
+    return bool(((a - b).abs() <= tolerance * (1 + torch.as_tensor(b).abs())).all())
+
+
+def same(a: Iterable[Tensor], b: Iterable[Tensor]) -> bool:
+    return all(close(x, y) for x, y in zip(a, b, strict=True))
+
+
+def failure_of(action: Callable[..., object], *args: Any) -> Failure | None:
+    try:
+        action(*args)
+    except Failure as failure:
+        return failure
+    return None
+
+
+def first_working(options: Sequence[T], attempt: Callable[[T], object]) -> tuple[T, str]:
+    """The first option that works, and what became of the very first. Raises that, if none works."""
+    first = failure_of(attempt, options[0])
+    if first is None:
+        return options[0], ""
+    for option in options[1:]:
+        if failure_of(attempt, option) is None:
+            return option, first.text
+    raise first
+
+
+def tensors(result: Any, *names: str) -> tuple[Tensor, ...]:
+    """The floating-point tensors that an answer should return, one for each name."""
+    items = tuple(result) if isinstance(result, tuple | list) and len(names) > 1 else (result,)
+    if len(items) != len(names):
+        got = "one tensor" if isinstance(result, Tensor) else describe(result)
+        raise Failure("wrong_return", f"It returned {got}, but should return {' and '.join(names)}.")
+    for name, item in zip(names, items, strict=True):
+        if not isinstance(item, Tensor) or not item.is_floating_point():
+            got = f"a tensor of {item.dtype}" if isinstance(item, Tensor) else describe(item)
+            raise Failure("wrong_return", f"For {name} it returned {got}, not a tensor of floats.")
+    return tuple(item.to(torch.get_default_dtype()) for item in items)
+
+
+def expect_shape(tensor: Tensor, shape: Sequence[int], name: str, inputs: Iterable[Any]) -> None:
+    if tuple(tensor.shape) != tuple(shape):
+        given = ", ".join(map(describe, inputs))
+        raise Failure(
+            "wrong_shape", f"On {given}, {name} came out as {describe(tensor)}; expected {tuple(shape)}."
+        )
+
+
+def expect_finite(outputs: Iterable[Tensor]) -> None:
+    if not all(output.isfinite().all() for output in outputs):
+        raise Failure(
+            "not_finite",
+            "Ordinary inputs gave NaN or infinity. Look for a division by zero, the log or root of a negative "
+            "number, infinity times zero, or a softmax over a row that is masked throughout.",
+        )
+
+
+def is_repeatable(trial: Trial, run: Run, inputs: Sequence[Tensor]) -> bool:
+    if same(run(*inputs), run(*inputs)):
+        return True
+    trial.wrong(
+        "not_repeatable",
+        "The same input gave two different results. Does forward make a new layer or random numbers, or keep "
+        f"something from the call before?{trial.watch.line('randn', 'rand', 'randn_like', 'rand_like')}",
+    )
+    return False
+
+
+def mixes_batch(run: Run, inputs: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
+    """Whether an example's result changes when the rest of its batch does. Everything is batch first."""
+    before = run(*inputs)
+    for kept in (0, len(inputs[0]) - 1):
+        mixed = [other.clone() for other in others]
+        for new, old in zip(mixed, inputs, strict=True):
+            new[kept] = old[kept]
+        if not same((x[kept] for x in run(*mixed)), (x[kept] for x in before)):
+            return True
+    return False
+
+
+def depends_on_place(run: Run, inputs: Sequence[Tensor]) -> bool:
+    """Whether an example's result changes with its place in the batch."""
+    return not same(run(*(x.roll(1, 0) for x in inputs)), (y.roll(1, 0) for y in run(*inputs)))
+
+
+def first_leak(run: Run, inputs: Sequence[Tensor], others: Sequence[Tensor]) -> tuple[int, int] | None:
+    """A position, and an earlier one whose first output it changes. Positions lie along axis 1."""
+    before = run(*inputs)[0]
+    for later in range(1, inputs[0].size(1)):
+        changed = [x.clone() for x in inputs]
+        for new, other in zip(changed, others, strict=True):
+            new[:, later] = other[:, later]
+        after = run(*changed)[0]
+        for earlier in range(later):
+            if not close(after[:, earlier], before[:, earlier]):
+                return later, earlier
+    return None
+
+
+def report_edge(trial: Trial, failure: Failure | None, case: str, tag: str) -> None:
+    """Reports a failure on an axis of size 1, under `tag` unless a squeeze explains it."""
+    if failure and trial.watch.saw("bare_squeeze"):
+        trial.wrong(
+            "bare_squeeze",
+            f"It fails for {case}. A squeeze() with no axis removes every axis of size 1, not only the one you "
+            f"meant.{trial.watch.line('bare_squeeze')}\n  {failure.text}",
+        )
+    elif failure:
+        trial.wrong(tag, f"It works on larger inputs, but fails for {case}. {failure.text}")
+
+
+def gradients(trial: Trial, output: Tensor, sources: Sequence[Tensor]) -> list[Tensor | None]:
+    """The gradient of a random mix of the output with respect to each source, or None where none arrives."""
+    if not output.requires_grad or not sources:
+        return [None] * len(sources)
+    loss = (output * trial.randn(*output.shape)).sum()
+    try:
+        return list(torch.autograd.grad(loss, sources, allow_unused=True, retain_graph=True))
+    except RuntimeError as error:
+        reason = str(error).partition("\n")[0][:120]
+        text = f"The forward pass runs, but the backward pass does not, so it cannot train: {reason}"
+        raise Failure("backward_fails", text) from error
+
+
+def reached(trial: Trial, module: nn.Module, output: Tensor) -> Tensor:
+    """For every entry of every weight matrix, whether the output depends on it."""
+    matrices = [p for p in weights.trainable(module) if weights.is_matrix(p)]
+    found = zip(matrices, gradients(trial, output, matrices), strict=True)
+    flat = [(torch.zeros_like(p) if grad is None else grad).flatten() for p, grad in found]
+    return torch.cat([torch.zeros(0), *flat]).abs() > 5e-5
+
+
+def check_gradients(trial: Trial, module: nn.Module, run: Run, inputs: dict[str, Tensor]) -> None:
+    """The first output must pass gradients to the named inputs, and should reach every parameter."""
+    leaves = {name: x.clone().requires_grad_() for name, x in inputs.items()}
+    parameters = weights.trainable(module)
+    output = run(*leaves.values())[0]
+    grads = gradients(trial, output, [*leaves.values(), *parameters])
+    cut = [name for name, grad in zip(leaves, grads, strict=False) if grad is None]
+    if cut or not output.requires_grad:
+        trial.wrong(
+            "no_gradient",
+            f"No gradient flows back to {' or '.join(cut) or 'any weight'}, so training cannot work. Look for "
+            ".detach(), .data, .item(), NumPy, or torch.tensor(...) around a result.",
+        )
+        return
+    if not all(grad is None or grad.isfinite().all() for grad in grads):
+        trial.wrong("not_finite", "The outputs are finite, but their gradients hold NaN or infinity.")
+    names = {
+        id(p): name.removesuffix(".weight").removesuffix(".bias") for name, p in module.named_parameters()
+    }
+    idle = [p for p, grad in zip(parameters, grads[len(leaves) :], strict=True) if grad is None]
+    if unused := sorted({names[id(p)] for p in idle if id(p) in names}):
+        trial.warn(
+            "unused_parameters", f"Declared but never used, so never trained: {', '.join(unused[:6])}."
+        )
+    if any(id(p) not in names for p in parameters):
+        trial.warn(
+            "unregistered_layers",
+            "Some layers sit in a plain list or dict, where the optimiser will not find them. See nn.ModuleList.",
+        )
+
+
+def smallest_mismatch(expected: Tensor, actual: Tensor, tolerance: float = 1e-3) -> tuple[list[int], str]:
+    """The first index at which two tensors that differ do so, and the two values in words."""
+    index = (~((expected - actual).abs() <= tolerance)).nonzero()[0].tolist()
+    return index, f"expected {expected[tuple(index)].item():.4f}, got {actual[tuple(index)].item():.4f}"

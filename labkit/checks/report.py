@@ -1,0 +1,66 @@
+"""What a check found, and how it reads."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from labkit import outputs
+
+Level = Literal["unanswered", "wrong", "off-spec", "warning"]
+
+_LOOKS = {
+    "correct": ("✓ {}: correct.", "#029e73"),
+    "off-spec": ("△ {}: off-spec. It may well train, but it is not what the exercise asks for.", "#de8f05"),
+    "wrong": ("✗ {}: not right yet.", "#d55e00"),
+    "unanswered": ("○ {}: not answered yet. Write your answer, run its cell, then check again.", "#949494"),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    tag: str
+    text: str
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    exercise: str
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def verdict(self) -> str:
+        levels = {finding.level for finding in self.findings}
+        return next((level for level in ("unanswered", "wrong", "off-spec") if level in levels), "correct")
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "correct"
+
+    @property
+    def mistakes(self) -> tuple[str, ...]:
+        """The tags of what is wrong, then of what is off-spec."""
+        return tuple(finding.tag for finding in self._at("wrong", "off-spec"))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The tags of remarks that leave the verdict alone."""
+        return tuple(finding.tag for finding in self._at("warning"))
+
+    def _at(self, *levels: Level) -> list[Finding]:
+        return [finding for level in levels for finding in self.findings if finding.level == level]
+
+    def __str__(self) -> str:
+        lines = [_LOOKS[self.verdict][0].format(self.exercise)]
+        lines += [f"• {finding.text} [{finding.tag}]" for finding in self._at("wrong", "off-spec")]
+        lines += [f"• Note: {finding.text} [{finding.tag}]" for finding in self._at("warning")]
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        facts = {"exercise": self.exercise, "verdict": self.verdict, "mistakes": list(self.mistakes)}
+        return {
+            "text/plain": str(self),
+            "text/html": outputs.banner(str(self), _LOOKS[self.verdict][1]),
+            **outputs.declare("check", **facts),
+        }

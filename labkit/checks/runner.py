@@ -1,0 +1,99 @@
+"""Runs one exercise's probes on one answer, and leaves no trace of having done so."""
+
+import inspect
+import io
+import random
+import warnings
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from labkit import settings
+from labkit.checks.locate import failing_line
+from labkit.checks.registry import Exercise, exercise
+from labkit.checks.report import Finding, Report
+from labkit.checks.trial import Failure, Trial, Unanswered, describe
+
+
+def check(name: str, answer: Any, seed: int | None = None) -> Report:
+    """Judges a class or function as the answer to the named exercise."""
+    task = exercise(name)
+    seed = settings.seed() if seed is None else seed
+    with ExitStack() as cleanup:
+        _isolate(cleanup, seed)
+        trial = Trial(answer, task.signature, seed, cleanup)
+        try:
+            _admit(task, answer)
+            task.probe(trial)
+        except Unanswered:
+            return Report(name, (Finding("unanswered", "unanswered", ""),))
+        except Failure as failure:
+            trial.wrong(failure.tag, failure.text)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {str(error)[:160]}{failing_line(error)}"
+            trial.wrong(
+                "unreadable", f"The check could not read your result. It expects a {task.signature}. {reason}"
+            )
+        _report_finished_parts(task, trial)
+        _report_habits(trial)
+    return Report(name, tuple(trial.findings.values()))
+
+
+def _isolate(cleanup: ExitStack, seed: int) -> None:
+    """Silences the answer, seeds it, turns gradients on, and arranges for all of that to be undone."""
+    cleanup.enter_context(redirect_stdout(io.StringIO()))
+    cleanup.enter_context(redirect_stderr(io.StringIO()))
+    cleanup.enter_context(warnings.catch_warnings(action="ignore"))
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    cleanup.enter_context(torch.random.fork_rng(devices=gpus))
+    cleanup.callback(random.setstate, random.getstate())
+    cleanup.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+    cleanup.callback(torch.set_default_dtype, torch.get_default_dtype())
+    cleanup.enter_context(torch.inference_mode(False))
+    cleanup.enter_context(torch.enable_grad())
+    if torch.get_default_device().type != "cpu":
+        cleanup.enter_context(torch.device("cpu"))
+    torch.default_generator.manual_seed(seed + 1)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+
+
+def _admit(task: Exercise, answer: Any) -> None:
+    if answer is None or answer is ...:
+        raise Unanswered
+    if isinstance(answer, nn.Module) and inspect.isclass(task.reference):
+        name = type(answer).__name__
+        raise Failure(
+            "not_a_class", f"You passed a built module. Pass the class itself: {name}, not {name}(...)."
+        )
+    if not callable(answer):
+        got = f"a tensor of shape {describe(answer)}" if torch.is_tensor(answer) else describe(answer)
+        raise Failure("not_callable", f"You passed {got}. The exercise asks for a {task.signature}.")
+
+
+def _report_finished_parts(task: Exercise, trial: Trial) -> None:
+    for part in (task.reference, *task.forbidden):
+        code = getattr(inspect.unwrap(getattr(part, "forward", part)), "__code__", None)
+        used = id(code) in trial.watch.callers if code else trial.watch.saw(part.__name__)
+        if used or trial.answer is part:
+            owner = "labkit" if str(getattr(part, "__module__", "")).startswith("labkit") else "torch"
+            text = f"Your answer runs {owner}'s finished {part.__name__}. The exercise is to write that step yourself."
+            trial.off_spec("finished_part", text)
+
+
+def _report_habits(trial: Trial) -> None:
+    watch = trial.watch
+    if watch.saw("gpu") and not torch.cuda.is_available():
+        trial.warn(
+            "forced_cuda",
+            "Your code moves a tensor to a GPU, and there is none here. The check ignored that move, but the code "
+            f"will not run on this machine. Take the device from one of the inputs.{watch.line('gpu')}",
+        )
+    if watch.saw("live_dropout"):
+        trial.warn(
+            "dropout_in_eval",
+            f"Dropout stays on after .eval(), so your test results will be noisy.{watch.line('live_dropout')}",
+        )

@@ -1,0 +1,147 @@
+"""One check in progress: it builds and calls the answer safely, and collects the findings."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from labkit.checks import weights
+from labkit.checks.locate import failing_line, is_stub
+from labkit.checks.report import Finding, Level
+from labkit.checks.watch import Watch
+
+
+class Unanswered(Exception):
+    """The answer is still the hand-out's stub."""
+
+
+class Failure(Exception):
+    """A call that gave nothing to judge. Unless a probe catches it, it ends the check as a wrong answer."""
+
+    def __init__(self, tag: str, text: str) -> None:
+        super().__init__(text)
+        self.tag, self.text = tag, text
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return str(tuple(value.shape))
+    if isinstance(value, list | tuple) and not all(isinstance(item, int) for item in value):
+        return f"a {type(value).__name__} of {len(value)}"
+    if value is None or isinstance(value, int | float | list | tuple):
+        return str(value)[:40]
+    return f"an object of type {type(value).__name__}"
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.clone(memory_format=torch.contiguous_format)
+    return list(value) if isinstance(value, list) else value
+
+
+def _unchanged(before: Any, after: Any) -> bool:
+    if isinstance(before, Tensor):
+        return torch.equal(before, after)
+    return not isinstance(before, list) or before == after
+
+
+def accepts(function: Any, args: tuple[Any, ...]) -> bool:
+    """Whether the signature of a function, or of a module's forward, takes these arguments."""
+    try:
+        inspect.signature(function.forward if isinstance(function, nn.Module) else function).bind(*args)
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # a built-in with no signature
+    return True
+
+
+class Trial:
+    def __init__(self, answer: Any, signature: str, seed: int, cleanup: ExitStack) -> None:
+        self.answer, self.signature = answer, signature
+        self.generator = torch.Generator().manual_seed(seed)
+        self.watch = Watch()
+        self.findings: dict[str, Finding] = {}
+        self._cleanup = cleanup
+        self._has_answered = False
+
+    def randn(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator)
+
+    def add(self, level: Level, tag: str, text: str) -> None:
+        """Keeps the first finding under each tag, unless that was only a warning."""
+        if tag not in self.findings or (self.findings[tag].level == "warning" and level != "warning"):
+            self.findings[tag] = Finding(level, tag, text)
+
+    def wrong(self, tag: str, text: str) -> None:
+        self.add("wrong", tag, text)
+
+    def off_spec(self, tag: str, text: str) -> None:
+        self.add("off-spec", tag, text)
+
+    def warn(self, tag: str, text: str) -> None:
+        self.add("warning", tag, text)
+
+    def found(self, *tags: str) -> bool:
+        return any(tag in self.findings for tag in tags)
+
+    def build(self, *args: Any) -> nn.Module:
+        """The answer, built with these arguments, in eval mode and with random weights."""
+        module = self.guarded(self.answer, args, f"Building it with ({', '.join(map(describe, args))})")
+        if not isinstance(module, nn.Module):
+            raise Failure(
+                "not_a_module", f"Your answer is not an nn.Module. It should be a {self.signature}."
+            )
+        if not hasattr(module, "_modules"):
+            raise Failure(
+                "crash", "Your __init__ never calls super().__init__(), so torch cannot run the module."
+            )
+        # A layer may be a global or a class attribute, and so outlive the check.
+        for layer in weights.layers(module):
+            self._cleanup.callback(setattr, layer, "training", layer.training)
+            layer.training = False
+        for parameter in weights.trainable(module):
+            self._cleanup.callback(setattr, parameter, "data", parameter.data)
+        weights.randomise(module, self.generator)
+        return module
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Calls a built answer, or a function, on copies of the arguments."""
+        copies = tuple(map(_copy, args))
+        self.watch.linear_uses.clear()
+        result = self.guarded(function, copies, f"Calling it on {', '.join(map(describe, args))}")
+        self._has_answered = True
+        for place, (before, after) in enumerate(zip(args, copies, strict=True), 1):
+            if not _unchanged(before, after):
+                self.wrong(
+                    "input_modified",
+                    f"Argument {place} was different after the call, and the caller still needs it. Look for an "
+                    "in-place step: += or *=, an assignment to a slice, or a method that ends in an underscore.",
+                )
+        return result
+
+    def guarded(self, function: Callable[..., Any], args: tuple[Any, ...], doing: str) -> Any:
+        """Runs the student's code. Whatever it raises, bar an interrupt, becomes a Failure or Unanswered."""
+        try:
+            with self.watch:
+                return function(*args)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            if is_stub(error) and not self._has_answered:
+                raise Unanswered from error
+            if isinstance(error, TypeError) and not accepts(function, args):
+                text = f"{doing} failed: it takes other arguments. The exercise asks for a {self.signature}."
+                raise Failure("wrong_signature", text) from error
+            reason = str(error).strip().partition("\n")[0][:200]
+            text = (
+                f"{doing} raised {type(error).__name__}{': ' if reason else ''}{reason}{failing_line(error)}"
+            )
+            if "cuda" in reason.lower() and not torch.cuda.is_available():
+                raise Failure(
+                    "forced_cuda", f"Your code asks for a GPU, and there is none here. {text}"
+                ) from error
+            raise Failure("crash", text) from error

@@ -1,0 +1,105 @@
+"""Sees every torch operation that an answer runs, and keeps the answer on the CPU and free of dropout.
+
+What is seen here names a fault and finds its line. Whether there is a fault is decided on outputs.
+"""
+
+import math
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from labkit.checks.locate import current_line
+
+RESHAPES = ("view", "reshape", "view_as", "reshape_as", "resize", "resize_")
+_DEPTH = 12  # frames between an operation and a finished part that it may be running in
+
+
+def scrambles(before: Sequence[int], after: Sequence[int]) -> bool:
+    """Whether a reshape moves an axis past another, which only a transpose can do without mixing them."""
+
+    def strides(shape: Sequence[int]) -> dict[int, int]:
+        return {n: math.prod(shape[i + 1 :]) for i, n in enumerate(shape) if n > 1 and shape.count(n) == 1}
+
+    old, new = strides(before), strides(after)
+    return any(old[n] != new[n] for n in old.keys() & new.keys())
+
+
+def _is_gpu(value: Any) -> bool:
+    return isinstance(value, str | torch.device) and str(value).startswith(("cuda", "mps"))
+
+
+class Watch(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: dict[str, str] = {}
+        """For each operation's name, the student's line that first ran it. Four events are kept here too:
+        "gpu", "live_dropout", "bare_squeeze" and "scramble"."""
+        self.callers: dict[int, CodeType] = {}
+        """The functions that operations ran in, by id, since hashing code is slow."""
+        self.linear_uses: Counter[int] = Counter()
+        """How often each weight, by id, was applied since the counter was last cleared."""
+        self._softmaxed: Tensor | None = None
+
+    def saw(self, *names: str) -> bool:
+        return any(name in self.lines for name in names)
+
+    def line(self, *names: str) -> str:
+        return next((self.lines[name] for name in names if name in self.lines), "")
+
+    def _note(self, event: str) -> None:
+        if event not in self.lines:
+            self.lines[event] = current_line(sys._getframe())
+
+    def _note_callers(self) -> None:
+        frame: FrameType | None = sys._getframe(2)
+        for _ in range(_DEPTH):
+            if frame is None:
+                return
+            self.callers[id(frame.f_code)] = frame.f_code
+            frame = frame.f_back
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict | None = None
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+        if name == "__get__":
+            return func(*args, **kwargs)
+        self._note(name)
+        self._note_callers()
+
+        if name == "cuda":
+            self._note("gpu")
+            return args[0]
+        if _is_gpu(kwargs.get("device")):
+            self._note("gpu")
+            kwargs["device"] = "cpu"
+        if name in ("to", "_parse_to") and any(map(_is_gpu, args)):
+            self._note("gpu")
+            args = ["cpu" if _is_gpu(arg) else arg for arg in args]
+        if name == "dropout" and args:
+            if kwargs.get("training") and kwargs.get("p"):
+                self._note("live_dropout")
+            return args[0]
+        if name == "scaled_dot_product_attention" and kwargs.pop("dropout_p", 0):
+            self._note("live_dropout")
+
+        result = func(*args, **kwargs)
+        if name == "softmax":
+            self._softmaxed = result
+        elif name == "linear" and len(args) > 1:
+            self.linear_uses[id(args[1])] += 1
+        elif name in ("squeeze", "squeeze_") and len(args) == 1 and not kwargs:
+            self._note("bare_squeeze")
+        elif name in RESHAPES and args and self._stands_for_transpose(args[0], result):
+            self._note("scramble")
+        return result
+
+    def _stands_for_transpose(self, before: Tensor, after: Tensor) -> bool:
+        square = before.dim() > 1 and before.shape == after.shape and before.size(-1) == before.size(-2) > 1
+        return scrambles(before.shape, after.shape) or (square and before is self._softmaxed)

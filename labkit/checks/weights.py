@@ -1,0 +1,63 @@
+"""Giving a built answer the weights that a probe needs, whatever its layers are called."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+
+def layers(module: nn.Module) -> list[nn.Module]:
+    """Every layer, including those that a plain list or dict hides from torch."""
+    found, waiting = {}, [module]
+    while waiting:
+        layer = waiting.pop()
+        if id(layer) not in found:
+            found[id(layer)] = layer
+            waiting += layer.children()
+            for value in vars(layer).values():
+                if isinstance(value, list | tuple | dict):
+                    held = value.values() if isinstance(value, dict) else value
+                    waiting += [item for item in held if isinstance(item, nn.Module)]
+    return list(found.values())
+
+
+def trainable(module: nn.Module) -> list[nn.Parameter]:
+    """The weights and biases. A lone number is left out, since it may be a scale."""
+    unique = {id(p): p for layer in layers(module) for p in layer.parameters(recurse=False)}
+    return [p for p in unique.values() if p.requires_grad and not nn.parameter.is_lazy(p) and p.numel() > 1]
+
+
+def is_matrix(parameter: Tensor) -> bool:
+    return parameter.numel() > max(parameter.shape)
+
+
+def count(module: nn.Module) -> int:
+    return sum(p.numel() for p in trainable(module))
+
+
+def randomise(module: nn.Module, generator: torch.Generator) -> None:
+    """Weights that keep activations near 1, so that no initialisation can hide a fault or fake one."""
+    for p in trainable(module):
+        noise = torch.randn(p.shape, generator=generator).to(p.dtype)
+        if p.dim() > 1:
+            p.data = noise / max(p.size(-1), 4) ** 0.5
+        else:
+            p.data = 0.2 * noise + (p.data.mean() > 0.7)  # a norm's gain stays near 1
+
+
+@contextmanager
+def filled(module: nn.Module, weight: float, bias: float) -> Iterator[None]:
+    """Sets every weight to one number and every bias to another, for a while.
+
+    Fused, split, transposed and per-head layers then all compute the same thing, so the right output is known
+    without knowing which layer plays which part.
+    """
+    before = [(p, p.data) for p in trainable(module)]
+    for p, data in before:
+        p.data = torch.full_like(data, weight if is_matrix(p) else bias)
+    try:
+        yield
+    finally:
+        for p, data in before:
+            p.data = data
