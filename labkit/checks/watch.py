@@ -82,6 +82,9 @@ class Watch(TorchFunctionMode):
         if name in ("to", "_parse_to") and any(map(_is_gpu, args)):
             self._note("gpu")
             args = ["cpu" if _is_gpu(arg) else arg for arg in args]
+        if name == "type" and len(args) == 2 and ".cuda." in str(args[1]):
+            self._note("gpu")
+            args = args[0], "torch." + getattr(args[1], "__name__", str(args[1])).rpartition(".")[2]
         if name == "dropout" and args:
             if kwargs.get("training") and kwargs.get("p"):
                 self._note("live_dropout")

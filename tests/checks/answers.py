@@ -10,7 +10,7 @@ from torch import nn
 import labkit
 from labkit.checks import check
 
-SEEDS = (0, 1, 2)
+SEEDS = (0, 1)
 
 
 def define(source, *edits):

@@ -76,6 +76,7 @@ NO_2D = ("queries.view(B, -1, self.H)", "queries")
 SUMMED = ("return context,", "return context.sum(1),")
 VIEWED_QUERIES = ("q.transpose(2, 1)", "q.view(B, self.H, -1)")
 VIEWED_WEIGHTS = ("weights.transpose(2, 1)", "weights.view(B, -1, keys.size(1))")
+ON_THE_BATCH = ("# mask", "scores = scores - 1e7 * torch.ones(scores.shape[:2]).triu(1)[..., None]")
 DIAGONAL = ("diagonal=-1", "diagonal=0")
 
 
@@ -193,11 +194,7 @@ def test_scaled_dot(case):
             "mask_with_zero mask_flipped", DOT, ("# mask", "scores = scores.tril()")
         ),
         "zero weights": wrong("mask_with_zero", DOT, ("self.softmax(scores)", "self.softmax(scores).triu()")),
-        "mask on the batch": wrong(
-            "mask_wrong_axes",
-            DOT,
-            ("# mask", "scores = scores - 1e7 * torch.ones(scores.shape[:2]).triu(1)[..., None]"),
-        ),
+        "mask on the batch": wrong("mask_wrong_axes", DOT, ON_THE_BATCH),
         "scores discarded": wrong("scores_discarded", CAUSAL, ("scores = scores + ", "scores = ")),
         "swapped roles": wrong("qk_swapped", CAUSAL, QUERIES_FIRST),
         "no scale, no bias, mask from scores": wrong(
@@ -206,6 +203,15 @@ def test_scaled_dot(case):
             ("size, hidden_size)", "size, hidden_size, False)"),
             (" * self.scale", ""),
             ("# mask", "scores = scores.triu(); scores[scores == 0] = self.neg_inf"),
+        ),
+        "cuda by type": right(
+            CAUSAL,
+            ("ones_like(scores)", "ones(scores.shape).type(torch.cuda.FloatTensor)"),
+            warnings="forced_cuda",
+        ),
+        "batch mask and view": wrong("mask_wrong_axes view_for_transpose", DOT, ON_THE_BATCH, VIEWED_QUERIES),
+        "batch mask and softmax": wrong(
+            "mask_wrong_axes softmax_over_queries", DOT, ON_THE_BATCH, QUERIES_FIRST, UNTURNED
         ),
         "no mask": wrong("mask_ignored", DOT),
         "flipped": wrong("mask_flipped", CAUSAL, UPPER),

@@ -128,6 +128,17 @@ POSITIONS = "q, k = (x + labkit.models.sinusoids(x.size(1), self.d) for x in (q,
         "tiny fill": wrong("mask_with_zero", SPLIT, ("-1e9", "1e-9")),
         "output twice": wrong("projection_twice", SPLIT, ("self.wo(out)", "self.wo(self.wo(out))")),
         "positions": wrong("position_added_to_qk", SPLIT, ("B, T, _ =", f"{POSITIONS}, _ =")),
+        "positions and model width": wrong(
+            "position_added_to_qk scale_d_model", SPLIT, ("B, T, _ =", f"{POSITIONS}, _ ="), D_MODEL
+        ),
+        "rotary": wrong(
+            "position_added_to_qk",
+            SPLIT,
+            (
+                "scores = Q @ K",
+                "scores = labkit.models.positions.rotate(Q) @ labkit.models.positions.rotate(K)",
+            ),
+        ),
         "split by view": wrong(
             "view_for_transpose", SPLIT, ("-1, self.h, self.dk).transpose(1, 2)", "self.h, -1, self.dk)")
         ),

@@ -48,7 +48,7 @@ def test_a_correct_report_is_the_one_that_notebooks_store():
 
 
 def test_an_unknown_name_lists_the_exercises():
-    with pytest.raises(LabkitError, match="lstm-cell, multi-head-attention"):
+    with pytest.raises(LabkitError, match="lstm-cell, .*multi-head-attention"):
         check("lstm", None)
 
 

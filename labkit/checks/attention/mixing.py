@@ -110,6 +110,11 @@ def _check_batch(attention: Attention, w: Tensor) -> bool:
         return False
     if probes.depends_on_place(attention, inputs):
         _report_place(attention)
+        orient(attention)
+        if attention.causal and not close((w := attention(*inputs)[1]).sum(-1), 1) and close(w.sum(-2), 1):
+            _report_over_queries(attention)
+        if trial.watch.saw("scramble"):
+            report_scramble(attention, "One of your reshapes also mixes positions with features.")
         return False
     return True
 

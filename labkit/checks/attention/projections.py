@@ -58,11 +58,18 @@ def _degree(low: float, high: float) -> int | None:
 
 
 def _score_gain(attention: Attention, fill: float) -> float:
-    """With every weight equal, q M k for two unit inputs is fill² × width × scale."""
-    q, k = (torch.eye(width)[:1] * torch.tensor([[0.0], [1.0], [0.5]]) + _BASE for width in attention.widths)
+    """With every weight equal, q M k for two unit inputs is fill² × width × scale.
+
+    It is a difference between calls, so that anything added for position cancels.
+    """
+    q, k = (torch.eye(width)[:1] * torch.tensor([[0.0], [1.0]]) for width in attention.widths)
     with weights.filled(attention.module, fill, 0.01):
-        table = interactions(attention, q, k)
-    gains = table[:, 1, 1] - table[:, 0, 1] - table[:, 1, 0] + table[:, 0, 0]
+        table = sum(
+            (-1) ** (a + b) * interactions(attention, a * q + _BASE, b * k + _BASE)
+            for a in (0, 1)
+            for b in (0, 1)
+        )
+    gains = 4 * torch.as_tensor(table)[:, 1, 1]  # centring a 2 × 2 table leaves a quarter in each entry
     return float(gains[gains.abs().argmax()])
 
 
@@ -71,13 +78,15 @@ def check_dot_product(attention: Attention, width: int) -> None:
     trial, form = attention.trial, _form(attention)
     if not form.isfinite().all():
         return
+    if trial.found("position_added_to_qk"):
+        _check_gain(attention, width, _is_diagonal(form))
+        return
     if not _fits(attention, form):
-        if not trial.found("position_added_to_qk"):
-            trial.wrong(
-                "not_dot_product",
-                "Your weights are not the softmax of a dot product: doubling a query does not double its scores. Is "
-                "there an activation, a normalisation or a second softmax on the way?",
-            )
+        trial.wrong(
+            "not_dot_product",
+            "Your weights are not the softmax of a dot product: doubling a query does not double its scores. Is "
+            "there an activation, a normalisation or a second softmax on the way?",
+        )
         return
     if form.size(1) == form.size(2) and _is_symmetric(form) and not _is_diagonal(form):
         trial.off_spec(
@@ -88,11 +97,16 @@ def check_dot_product(attention: Attention, width: int) -> None:
         _check_heads(attention, form)
         if (torch.linalg.matrix_rank(form, rtol=5e-3) > width).all():
             width = attention.widths[0]  # every head is as wide as the model
+    _check_gain(attention, width, _is_diagonal(form))
+
+
+def _check_gain(attention: Attention, width: int, is_bare: bool) -> None:
+    trial = attention.trial
     low, high = _score_gain(attention, _FILL), _score_gain(attention, 2 * _FILL)
     degree = _degree(abs(low), abs(high))
     if degree == 2:
         _check_scale(attention, width * _FILL**2 / low, width)
-    elif degree == 1 or (degree == 0 and _is_diagonal(form)):
+    elif degree == 1 or (degree == 0 and is_bare):
         which = (
             "Neither the queries nor the keys pass"
             if degree == 0
@@ -146,7 +160,7 @@ def _check_scale(attention: Attention, divisor: float, width: int) -> None:
             f"With {attention.heads} heads your scores are √{attention.heads} times too small, and with one they would "
             "be right. How wide are the vectors in each dot product?",
         )
-    else:
+    elif not trial.found("position_added_to_qk"):  # a rotation would pass for a wrong scale
         trial.wrong(
             "wrong_scale",
             f"With queries and keys of width {width}, your dot products are divided by {divisor:.3g}; expected "
