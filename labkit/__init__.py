@@ -9,8 +9,8 @@ __version__ = "0.1.0"
 __all__ = ["LabkitError"]
 
 # Loaded on first use, so that `import labkit` and the command line do not wait for torch.
-_PACKAGES = ("data", "models", "training", "plots")
-_FUNCTIONS = {"start": "labkit.course.lab"}
+_PACKAGES = ("data", "models", "training", "plots", "checks")
+_FUNCTIONS = {"start": "labkit.course.lab", "check": "labkit.checks"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """The `labkit` command. Exit status: 0 for success, 1 for a failed check or run, 2 for wrong usage."""
 
 import argparse
+import os
 import subprocess
 import sys
 import time
@@ -8,18 +9,28 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from labkit import __version__, settings
-from labkit.course import notebooks, testing
+from labkit.course import handouts, notebooks, testing
 from labkit.settings import UsageError
 
 
 def open_lab(args: argparse.Namespace) -> int:
-    command = [sys.executable, "-m", "jupyterlab", str(notebooks.FOLDER)]
-    with subprocess.Popen(command, env=notebooks.kernel_environment(args.budget)) as jupyter:
+    work = settings.ROOT / "work"
+    for line in handouts.hand_out(work):
+        print(line, flush=True)
+    command = [sys.executable, "-m", "jupyterlab", "index.ipynb"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container
+        command.append("--allow-root")
+    with subprocess.Popen(command, cwd=work, env=notebooks.kernel_environment(args.budget)) as jupyter:
         while True:
             try:
                 return min(abs(jupyter.wait()), 1)
             except KeyboardInterrupt:  # JupyterLab got it too, and asks whether to stop
                 continue
+
+
+def handout(args: argparse.Namespace) -> int:
+    print("\n".join(handouts.hand_out(args.folder)) or f"{args.folder} is up to date.")
+    return 0
 
 
 def test(args: argparse.Namespace) -> int:
@@ -108,6 +119,8 @@ def parser() -> argparse.ArgumentParser:
     sub = command(run, "execute worked notebooks, and write them as .ipynb and HTML", True, True)
     sub.add_argument("--out", type=Path, required=True, metavar="DIR")
     command(data, "fetch and verify corpora").add_argument("names", nargs="*", metavar="NAME")
+    sub = command(handout, "write the notebooks without answers or outputs, never over edits")
+    sub.add_argument("folder", type=Path, metavar="DIR")
     sub = command(store, "for authors: renew stored outputs (seed 0) and the spread over seeds", True)
     sub.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], metavar="SEED")
     return top

@@ -58,7 +58,7 @@ class Figures:
     protocol: str
     numbers: list[Number]
     caveats: list[str]
-    judged: bool  # whether floors apply: on real data, at the lab budget
+    judged: bool  # whether floors apply: at the lab budget, with no caveat
 
     @classmethod
     def from_output(cls, output: Mapping[str, Any]) -> "Figures | None":

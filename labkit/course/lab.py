@@ -1,7 +1,10 @@
 """A notebook's handle on the course: its budget, its data and its way of reporting."""
 
+import tempfile
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -9,7 +12,7 @@ from IPython.display import display
 from packaging.version import Version
 
 import labkit
-from labkit import data, outputs, settings
+from labkit import checks, data, models, outputs, settings
 from labkit.course import tables
 from labkit.course.figures import Figures, Number, finite
 
@@ -42,6 +45,17 @@ class Lab:
         """The value for the budget in force."""
         return {"smoke": smoke, "lab": lab, "full": full}[self.budget]
 
+    def file(self, name: str) -> Path:
+        """Where to keep a result: in `results/` beside the notebook, by budget and by whether the data is real.
+
+        A run that is being tested or judged gets a scratch folder, so that it never reuses an earlier result.
+        """
+        if self.budget == "smoke" or not settings.starter_allowed():
+            return Path(_scratch().name, name)
+        folder = Path("results", self.budget + ("-starter" if "starter data" in outputs.caveats else ""))
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder / name
+
     def reseed(self) -> None:
         """Call before building a model, so that running a cell twice gives the same result."""
         torch.manual_seed(self.seed)
@@ -50,13 +64,45 @@ class Lab:
         """A corpus by name. Starter data gets a banner, and marks every later figure."""
         corpus = data.load(name)
         if corpus.starter:
-            outputs.add_caveat("starter data")
-            words = (
+            _announce(
+                "starter data",
                 f"STARTER DATA stands in for {name}. {corpus.starter} Everything runs, but the figures "
-                "are not comparable with the real ones, and will not match the text."
+                "are not comparable with the real ones, and will not match the text.",
             )
-            display({"text/plain": words, "text/html": outputs.banner(words, "#de8f05")}, raw=True)
         return corpus
+
+    def pretrained(self, name: str, texts: Iterable[str]) -> models.Pretrained:
+        """A model from the Hugging Face hub or, failing that, a tiny untrained one for the words of `texts`."""
+        why = "The smoke budget downloads nothing."
+        if self.budget != "smoke":
+            try:
+                return models.Pretrained.from_hub(name)
+            except OSError as error:
+                why = f"It could not be fetched from the Hugging Face hub ({str(error).splitlines()[0]})"
+                if not settings.starter_allowed():
+                    raise settings.LabkitError(f"{name} is needed. {why}") from None
+        _announce(
+            "untrained stand-in model",
+            f"A TINY UNTRAINED MODEL stands in for {name}. {why} Everything runs, but shows nothing of pretraining.",
+        )
+        return models.Pretrained.untrained(name, texts)
+
+    def use(self, exercise: str, answer: Any, borrow: bool = False) -> Any:
+        """The part to go on with: your `answer`, or labkit's own if you have none yet or ask to `borrow` it."""
+        borrowed, failing = f"labkit's own {exercise}", f"your {exercise} fails its check"
+        outputs.caveats[:] = [caveat for caveat in outputs.caveats if caveat not in (borrowed, failing)]
+        verdict = "unanswered" if borrow else checks.check(exercise, answer).verdict
+        if verdict == "unanswered":
+            _announce(
+                borrowed,
+                f"Going on with {borrowed}. To use yours, answer the exercise and run again from there.",
+            )
+            return checks.exercise(exercise).reference
+        if verdict == "wrong":
+            _announce(
+                failing, f"Going on, but {failing}. If you are stuck, add `borrow=True` to use labkit's."
+            )
+        return answer
 
     def figures(
         self,
@@ -95,7 +141,7 @@ class Lab:
             for row, cells in rows.items()
             for column, value in cells.items()
         ]
-        judged = self.budget == "lab" and "starter data" not in outputs.caveats
+        judged = self.budget == "lab" and not outputs.caveats
         display(Figures(title, protocol, numbers, list(outputs.caveats), judged))
 
     def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -108,6 +154,16 @@ class Lab:
         display(
             outputs.Illustration(title, *_render(title, header, rows, ["Illustrative: your run may differ."]))
         )
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory()
+
+
+def _announce(caveat: str, words: str) -> None:
+    outputs.add_caveat(caveat)
+    display({"text/plain": words, "text/html": outputs.banner(words, "#de8f05")}, raw=True)
 
 
 def _render(

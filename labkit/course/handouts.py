@@ -1,0 +1,98 @@
+"""Derive the student's notebooks from the worked ones, and put them where no edit is lost."""
+
+import copy
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from pathlib import Path
+
+from nbformat import NotebookNode
+
+from labkit.course import notebooks
+from labkit.settings import LabkitError, UsageError
+
+BEGIN, END = "### BEGIN SOLUTION", "### END SOLUTION"
+STUB = ("# YOUR CODE HERE", "raise NotImplementedError")
+
+
+def _resembles_a_marker(line: str) -> bool:
+    letters = re.sub("[^a-z]", "", line.lower())
+    likeness = max(SequenceMatcher(None, letters, word).ratio() for word in ("beginsolution", "endsolution"))
+    return likeness > 0.85 or bool(re.search(r"#\W*(begin|start|end)[\W_]*solution", line, re.IGNORECASE))
+
+
+def _without_answers(cell: NotebookNode, where: str) -> str:
+    kept: list[str] = []
+    opened, answers = None, 0
+    for number, line in enumerate(cell.source.split("\n"), 1):
+        if line.strip() == BEGIN and opened is None:
+            opened, answers = number, answers + 1
+            if cell.cell_type == "code":
+                kept += [line[: line.index("#")] + stub for stub in STUB]
+        elif line.strip() == END and opened is not None:
+            opened = None
+        elif _resembles_a_marker(line):
+            fault = "is out of turn" if line.strip() in (BEGIN, END) else "looks like a mistyped marker"
+            raise LabkitError(f"{where}, line {number}: {line.strip()!r} {fault}.")
+        elif opened is None:
+            kept.append(line)
+    if opened is not None:
+        raise LabkitError(f"{where}, line {opened}: {BEGIN} has no {END}.")
+    if cell.metadata.get("nbgrader", {}).get("solution") and not answers:
+        raise LabkitError(f"{where}: this is an answer cell, but it has no {BEGIN}.")
+    return "\n".join(kept)
+
+
+def _fingerprint(notebook: NotebookNode) -> str:
+    content = [
+        (cell.cell_type, cell.source, cell.get("outputs"), cell.get("attachments")) for cell in notebook.cells
+    ]
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:8]
+
+
+def derive(worked: NotebookNode, name: str) -> NotebookNode:
+    """Stubs for code, empty cells for written answers, and no outputs or measured figures."""
+    handout = copy.deepcopy(worked)
+    for number, cell in enumerate(handout.cells, 1):
+        cell.source = _without_answers(cell, f"{name}, cell {number}")
+        if cell.cell_type == "code":
+            cell.outputs, cell.execution_count = [], None
+        elif not cell.source:
+            cell.pop("attachments", None)
+    facts = handout.metadata.setdefault("labkit", {})
+    facts.pop("seeds", None)
+    handout.metadata["labkit"]["handout"] = _fingerprint(handout)
+    return handout
+
+
+def hand_out(folder: Path) -> Iterator[str]:
+    """Write the hand-outs into `folder`, and yield a line for each file written.
+
+    A notebook that the student has edited or run is left alone; its new edition, if any, goes beside it.
+    """
+    if folder.resolve() == notebooks.FOLDER.resolve():
+        raise UsageError(f"{folder} holds the worked notebooks; choose another folder.")
+    paths = sorted(notebooks.FOLDER.glob("*.ipynb"))
+    handouts = {path.name: derive(notebooks.read(path), path.name) for path in paths}  # all, or an error
+    for name, handout in handouts.items():
+        path, edition = folder / name, handout.metadata.labkit.handout
+        if not path.exists():
+            notebooks.write(handout, path)
+            yield f"{name}: new"
+            continue
+        try:
+            theirs = notebooks.read(path)
+        except LabkitError:
+            theirs = NotebookNode(metadata={}, cells=[])
+        their_edition = theirs.metadata.get("labkit", {}).get("handout")
+        beside = path.with_suffix(f".update-{edition}.ipynb")
+        if their_edition == edition or beside.exists():
+            continue
+        if their_edition == _fingerprint(theirs):
+            notebooks.write(handout, path)
+            yield f"{name}: updated"
+        else:
+            notebooks.write(handout, beside)
+            yield f"{name}: yours is kept as it is; the course's current edition is {beside.name}"

@@ -1,0 +1,100 @@
+import shutil
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_notebook
+
+import labkit
+from labkit import checks, cli, models, outputs
+from labkit.course import handouts, notebooks
+from labkit.course.handouts import BEGIN, END
+
+NAME = "3b_german_to_english.ipynb"
+
+
+@pytest.mark.parametrize("path", notebooks.find(), ids=notebooks.part_of)
+def test_a_handout_has_no_answer_and_every_exercise_is_unanswered(path):
+    worked = notebooks.read(path)
+    handout = handouts.derive(worked, path.name)
+    nbformat.validate(handout)
+    assert "SOLUTION" not in nbformat.writes(handout) and "seeds" not in handout.metadata.labkit
+    names = {}
+    exec(next(cell.source for cell in worked.cells if cell.cell_type == "code"), names)
+    for before, after in zip(worked.cells, handout.cells, strict=True):
+        assert not after.get("outputs") and not after.get("execution_count")
+        if BEGIN in before.source and after.cell_type == "markdown":
+            assert after.source == ""
+        elif BEGIN in before.source:
+            exec(after.source, names)
+        elif facts := after.metadata.get("labkit"):
+            assert labkit.check(facts.exercise, names[facts.answer]).verdict == "unanswered"
+            assert (
+                f'"{facts.exercise}", {facts.answer}' in after.source and after.metadata.nbgrader.points > 0
+            )
+    assert f"({path.name})" in nbformat.writes(notebooks.read(notebooks.FOLDER / "index.ipynb"))
+
+
+def test_an_untouched_handout_runs_to_its_end_on_borrowed_parts():
+    handout = handouts.derive(notebooks.read(notebooks.FOLDER / NAME), NAME)
+    assert notebooks.execute(handout, notebooks.kernel_environment("smoke")) is None
+    assert "Test BLEU [starter data; labkit's own single-query-attention]" in nbformat.writes(handout)
+
+
+def test_a_wrong_answer_is_used_with_a_warning_unless_the_student_borrows():
+    lab = labkit.start()
+    assert lab.use("sinusoidal-positions", max) is max
+    assert outputs.caveats == ["your sinusoidal-positions fails its check"]
+    assert (
+        lab.use("sinusoidal-positions", max, borrow=True) is checks.exercise("sinusoidal-positions").reference
+    )
+    assert outputs.caveats == ["labkit's own sinusoidal-positions"]
+    lab.use("sinusoidal-positions", lambda length, d_model: models.sinusoids(length, d_model))
+    assert outputs.caveats == []
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [BEGIN, "secret"],
+        ["secret", END],
+        [BEGIN, BEGIN, "secret", END],
+        ["## BEGIN SOLUTION", "secret", "## END SOLUTION"],
+        ["### begin solution", "secret", "### end solution"],
+        ["### BEGIN SOLUTON", "secret", "### END SOLUTOIN"],
+        [f"secret = 1  {BEGIN}", f"more = 2  {END}"],
+    ],
+)
+def test_a_faulty_marker_is_an_error(lines):
+    with pytest.raises(labkit.LabkitError, match=r"x.ipynb, cell 1, line \d"):
+        handouts.derive(new_notebook(cells=[new_code_cell("\n".join(lines))]), "x.ipynb")
+
+
+def test_an_answer_cell_without_markers_is_an_error():
+    cell = new_code_cell("secret", metadata={"nbgrader": {"solution": True}})
+    with pytest.raises(labkit.LabkitError, match="answer cell"):
+        handouts.derive(new_notebook(cells=[cell]), "x.ipynb")
+
+
+def append(path, source):
+    notebook = notebooks.read(path)
+    notebook.cells.append(new_code_cell(source))
+    notebooks.write(notebook, path)
+
+
+@pytest.mark.parametrize("theirs", ["untouched", "edited", "damaged"])
+def test_a_course_update_never_overwrites_work(theirs, tmp_path, monkeypatch):
+    course, work = tmp_path / "course", tmp_path / "my wörk"
+    course.mkdir()
+    shutil.copy(notebooks.FOLDER / NAME, course)
+    monkeypatch.setattr(notebooks, "FOLDER", course)
+    assert cli.main(["handout", str(work)]) == 0 and cli.main(["handout", str(course)]) == 2
+    if theirs == "edited":
+        append(work / NAME, "mine")
+        assert list(handouts.hand_out(work)) == []
+    if theirs == "damaged":
+        (work / NAME).write_bytes(b'{"cells": ["mine')
+    before = (work / NAME).read_bytes()
+    append(course / NAME, "a new cell")
+    assert len(list(handouts.hand_out(work))) == 1 and list(handouts.hand_out(work)) == []
+    assert ((work / NAME).read_bytes() == before) == (theirs != "untouched")
+    assert sum(b"a new cell" in path.read_bytes() for path in work.iterdir()) == 1
