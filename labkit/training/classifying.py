@@ -1,4 +1,4 @@
-"""Use a classifier or a one-sided Transformer, and score its answers."""
+"""Use a classifier, and score its answers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from labkit.data.batching import Batches
 from labkit.training.loop import device_of, evaluating
-from labkit.training.translator import Attention
 
 
 def classify(model: nn.Module, examples: Sequence[Sequence[Any]]) -> list[int]:
@@ -32,11 +31,3 @@ def matthews(counts: Tensor) -> float:
     total, true, said = counts.sum(), counts.sum(1), counts.sum(0)
     spread = ((total**2 - true @ true) * (total**2 - said @ said)).sqrt()
     return float((counts.trace() * total - true @ said) / spread) if spread else 0.0
-
-
-def self_attention(body: Any, text: str) -> Attention:
-    """Every layer's and head's weights on `text`, for a model with `tokenise(text)` and `maps(ids)`."""
-    ids, tokens = body.tokenise(text)
-    with evaluating(body):
-        weights = body.maps(torch.tensor([ids], device=device_of(body)))
-    return Attention(torch.cat(weights).cpu(), tokens, tokens)
