@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from labkit.checks import probes
 from labkit.checks.report import Level
 from labkit.checks.trial import Failure, Trial, describe
 
@@ -74,3 +75,57 @@ def judge(
         trial.wrong(
             "wrong_values", f"For {given}, {name} should be {wanted:.8g}, but you return {actual:.8g}."
         )
+
+
+def _plain(value: Any) -> Any:
+    """Tensors, arrays and tuples as nested lists."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _difference(expected: Any, actual: Any, place: str = "") -> str | None:
+    """Where two nested lists first differ, in words."""
+    if isinstance(expected, list) and isinstance(actual, list):
+        if len(expected) != len(actual):
+            return f"the result{place} should have {len(expected)} items, but has {len(actual)}"
+        pairs = enumerate(zip(expected, actual, strict=True))
+        return next(filter(None, (_difference(*pair, f"{place}[{i}]") for i, pair in pairs)), None)
+    if isinstance(expected, float) and isinstance(actual, int | float):
+        if math.isclose(expected, actual, rel_tol=2e-4, abs_tol=2e-5):
+            return None
+        return f"the result{place} should be {expected:.5g}, but is {actual:.5g}"
+    return (
+        None if expected == actual else f"the result{place} should be {expected!r:.60}, but is {actual!r:.60}"
+    )
+
+
+def judge_values(
+    trial: Trial,
+    cases: Sequence[tuple[Any, ...]],
+    right: Callable[..., Any],
+    variants: Iterable[Variant] = (),
+) -> None:
+    """Like `judge`, for a function with one result of any kind: a tensor, a list or a truth value."""
+    got = []
+    for case in cases:
+        result, expected = trial.call(trial.answer, *case), right(*case)
+        if torch.is_tensor(expected):
+            if not torch.is_tensor(result) or (result.dtype == torch.bool) != (expected.dtype == torch.bool):
+                kind = f"a tensor of {result.dtype}" if torch.is_tensor(result) else describe(result)
+                raise Failure(
+                    "wrong_return", f"It returned {kind}, but should return a tensor of {expected.dtype}."
+                )
+            probes.expect_shape(result, expected.shape, "the result", case)
+        got.append(_plain(result))
+
+    def differences(formula: Callable[..., Any]) -> list[str | None]:
+        return [_difference(_plain(formula(*case)), actual) for case, actual in zip(cases, got, strict=True)]
+
+    failing = next(((case, text) for case, text in zip(cases, differences(right), strict=True) if text), None)
+    if not failing:
+        return
+    if match := next((variant for variant in variants if not any(differences(variant.formula))), None):
+        trial.add(match.level, match.tag, match.text)
+    else:
+        given = ", ".join(f"a tensor {describe(x)}" if torch.is_tensor(x) else repr(x) for x in failing[0])
+        trial.wrong("wrong_values", f"For ({given}), {failing[1]}.")

@@ -3,7 +3,9 @@
 from labkit.data.batching import Batches
 from labkit.data.corpora import Corpus, load, split, split_by_source
 from labkit.data.readers import read_labelled, read_parallel, read_tagged, read_text
-from labkit.data.text import BOS, EOS, PAD, UNK, Characters, Vocabulary, Words, tokenise
+from labkit.data.tasks import bit_strings, embedded_reber
+from labkit.data.text import BOS, EOS, PAD, UNK, Characters, Vocabulary, Words, tokenise, treebank_tokens
+from labkit.data.vectors import read_vectors
 
 __all__ = [
     "BOS",
@@ -15,12 +17,16 @@ __all__ = [
     "UNK",
     "Vocabulary",
     "Words",
+    "bit_strings",
+    "embedded_reber",
     "load",
     "read_labelled",
     "read_parallel",
     "read_tagged",
     "read_text",
+    "read_vectors",
     "split",
     "split_by_source",
     "tokenise",
+    "treebank_tokens",
 ]

@@ -6,9 +6,9 @@ import random
 import re
 import tempfile
 import zipfile
+from bisect import bisect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from bisect import bisect
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
@@ -58,7 +58,9 @@ def split(examples: Sequence[T], *shares: float, seed: int = 0) -> list[list[T]]
     return [rest, *held]
 
 
-def split_by_source(pairs: Sequence[tuple[str, str]], *shares: float, seed: int = 0) -> list[list[tuple[str, str]]]:
+def split_by_source(
+    pairs: Sequence[tuple[str, str]], *shares: float, seed: int = 0
+) -> list[list[tuple[str, str]]]:
     """Like `split`, but by a draw for each source text, which thus lands in the same part of any corpus."""
     parts: list[list[tuple[str, str]]] = [[] for _ in range(len(shares) + 1)]
     bounds = list(accumulate([1 - sum(shares), *shares[:-1]]))

@@ -14,6 +14,15 @@ def tokenise(text: str) -> list[str]:
     return TOKEN.findall(text.lower())
 
 
+def treebank_tokens(text: str) -> list[str]:
+    """Lab 5's tokens: NLTK's, with case kept. As in the NLTK of that assignment, a long dash splits nothing."""
+    from nltk.tokenize import NLTKWordTokenizer
+
+    return [
+        token.replace("\ue000", "—") for token in NLTKWordTokenizer().tokenize(text.replace("—", "\ue000"))
+    ]
+
+
 def detokenise(tokens: Iterable[str]) -> str:
     text = " ".join(tokens)
     text = re.sub(r'" (.*?) "', r'"\1"', text)

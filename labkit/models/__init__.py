@@ -2,10 +2,12 @@
 
 from labkit.models.attention import MultiHeadAttention, SingleQueryAttention, attend
 from labkit.models.census import census
+from labkit.models.one_sided import LanguageModel, Stack
 from labkit.models.output import Loss, cross_entropy
 from labkit.models.positions import causal_mask, rotate, sinusoids
 from labkit.models.pretrained import Classifier, Pretrained
 from labkit.models.recurrent import GRUTranslator, LSTMTranslator
+from labkit.models.scalar import scalar_lstm
 from labkit.models.seq2seq import Seq2Seq
 from labkit.models.transformer import (
     DecoderLayer,
@@ -22,11 +24,13 @@ __all__ = [
     "FeedForward",
     "GRUTranslator",
     "LSTMTranslator",
+    "LanguageModel",
     "Loss",
     "MultiHeadAttention",
     "Pretrained",
     "Seq2Seq",
     "SingleQueryAttention",
+    "Stack",
     "Transformer",
     "attend",
     "causal_mask",
@@ -34,5 +38,6 @@ __all__ = [
     "cross_entropy",
     "one_head_transformer",
     "rotate",
+    "scalar_lstm",
     "sinusoids",
 ]

@@ -4,6 +4,9 @@ Batch first; a mask is True where attention is allowed; weights are (batch, head
 """
 
 import math
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +14,13 @@ from torch import Tensor, nn
 from labkit.models.positions import rotate
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """softmax(q kᵀ / √d) v, and the weights. A query that may see no key gets a row of zeros."""
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, bias: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """softmax(q kᵀ / √d + bias) v, and the weights. A query that may see no key gets a row of zeros."""
     scores = (q / math.sqrt(q.size(-1))) @ k.transpose(-2, -1)  # (..., Q, K)
+    if bias is not None:
+        scores = scores + bias
     if mask is not None:
         scores = scores.masked_fill(~mask, torch.finfo(scores.dtype).min)
     weights = scores.softmax(-1)
@@ -36,23 +43,65 @@ class SingleQueryAttention(nn.Module):
         return context[:, 0], weights[:, 0]  # (B, 2E), (B, S)
 
 
-class MultiHeadAttention(nn.Module):
-    """`n_heads` attentions side by side, each d_model / n_heads wide. `rotary` is for self-attention."""
+@dataclass
+class Cache:
+    """The keys and values of earlier decoding steps, so that a step projects only its newest token.
 
-    def __init__(self, d_model: int, n_heads: int, rotary: bool = False) -> None:
+    It reaches the attention through `CACHE`, so a student's decoder layer need know nothing of it.
+    """
+
+    saved: dict[str, Tensor]
+    step: int
+    memory: Tensor
+    calls: int = 0
+
+
+CACHE: ContextVar[Cache | None] = ContextVar("cache", default=None)
+
+
+class MultiHeadAttention(nn.Module):
+    """`n_heads` attentions side by side, each d_model / n_heads wide.
+
+    Two options put positions into self-attention: `rotary` (True, or a function like `rotate`) turns the queries
+    and keys, and `bias(n_heads, length)` is added to the scores.
+    """
+
+    def __init__(
+        self,
+        d_model: int,
+        n_heads: int,
+        rotary: bool | Callable[[Tensor], Tensor] = False,
+        bias: Callable[[int, int], Tensor] | None = None,
+    ) -> None:
         super().__init__()
         if d_model % (n_heads * (2 if rotary else 1)):
             kind = "heads of even width" if rotary else "heads"
             raise ValueError(f"A width of {d_model} does not divide into {n_heads} {kind}.")
-        self.n_heads, self.rotary = n_heads, rotary
+        self.n_heads, self.rotate, self.bias = n_heads, rotate if rotary is True else rotary, bias
         self.query, self.key, self.value, self.output = (nn.Linear(d_model, d_model, False) for _ in range(4))
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        q, k, v = self._split(self.query(q)), self._split(self.key(k)), self._split(self.value(v))
-        if self.rotary:
-            q, k = rotate(q), rotate(k)
-        mixed, weights = attend(q, k, v, mask)  # (B, head, Q, d), (B, head, Q, K)
+        if cache := CACHE.get():
+            q, k, v = self._project_step(q, k, v, cache)
+        else:
+            q, k, v = self._split(self.query(q)), self._split(self.key(k)), self._split(self.value(v))
+            if self.rotate:
+                q, k = self.rotate(q), self.rotate(k)
+        bias = self.bias(self.n_heads, k.size(2)).to(q) if self.bias else None
+        mixed, weights = attend(q, k, v, mask, bias)  # (B, head, Q, d), (B, head, Q, K)
         return self.output(mixed.transpose(1, 2).flatten(2)), weights
+
+    def _project_step(self, q: Tensor, k: Tensor, v: Tensor, cache: Cache) -> tuple[Tensor, Tensor, Tensor]:
+        cache.calls += 1
+        keys, values = f"keys {cache.calls}", f"values {cache.calls}"
+        q, is_memory = self._split(self.query(q)), k is cache.memory or k.size(1) > 1
+        if cache.step == 0 or not is_memory:  # the memory never changes
+            k, v = self._split(self.key(k)), self._split(self.value(v))
+            k = rotate(k, cache.step) if self.rotate else k
+            if cache.step > 0:
+                k, v = torch.cat([cache.saved[keys], k], dim=2), torch.cat([cache.saved[values], v], dim=2)
+            cache.saved[keys], cache.saved[values] = k, v
+        return rotate(q, cache.step) if self.rotate else q, cache.saved[keys], cache.saved[values]
 
     def _split(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.n_heads, -1)).transpose(1, 2)  # (B, T, d_model) to (B, head, T, d)

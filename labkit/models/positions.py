@@ -10,9 +10,9 @@ def sinusoids(length: int, d_model: int, base: float = 10000) -> Tensor:
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :d_model]
 
 
-def rotate(x: Tensor) -> Tensor:
+def rotate(x: Tensor, start: int = 0) -> Tensor:
     """Rotary positions: turn each pair of features of x (..., T, d) by its position times its frequency."""
-    table = sinusoids(x.size(-2), x.size(-1)).to(x.device)
+    table = sinusoids(start + x.size(-2), x.size(-1))[start:].to(x.device)
     pairs = torch.view_as_complex(x.float().unflatten(-1, (-1, 2)).contiguous())
     return torch.view_as_real(pairs * torch.complex(table[:, 1::2], table[:, ::2])).flatten(-2).to(x.dtype)
 

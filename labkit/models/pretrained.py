@@ -24,7 +24,9 @@ class Pretrained(nn.Module):
 
         transformers.logging.set_verbosity_error()  # it would list the unused weights of the dropped head
         transformers.logging.disable_progress_bar()
-        network = transformers.AutoModel.from_pretrained(name, attn_implementation="eager")  # eager gives maps
+        network = transformers.AutoModel.from_pretrained(
+            name, attn_implementation="eager"
+        )  # eager gives maps
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, add_prefix_space=True)
 
         def tokenise(text: str) -> tuple[list[int], list[str]]:
@@ -40,8 +42,15 @@ class Pretrained(nn.Module):
 
         transformers.logging.set_verbosity_error()
         words = Words(texts, min_count=1)
-        sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": len(words)}
-        config = transformers.AutoConfig.for_model("gpt2" if "gpt" in name else "distilbert", hidden_dim=64, **sizes)
+        sizes = {
+            "hidden_size": 32,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 2,
+            "vocab_size": len(words),
+        }
+        config = transformers.AutoConfig.for_model(
+            "gpt2" if "gpt" in name else "distilbert", hidden_dim=64, **sizes
+        )
         network = transformers.AutoModel.from_config(config, attn_implementation="eager")
         return cls(network, lambda text: (words.encode(text), words.split(text)))
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from labkit.data.text import PAD, Vocabulary
-from labkit.models.attention import KeysFirstAdapter, MultiHeadAttention
+from labkit.models.attention import CACHE, Cache, KeysFirstAdapter, MultiHeadAttention
 from labkit.models.output import Embedding, TiedEmbedding
-from labkit.models.positions import causal_mask, sinusoids
+from labkit.models.positions import causal_mask, rotate, sinusoids
 from labkit.models.seq2seq import Maps, Seq2Seq, State
 
 Part = Callable[..., nn.Module]
@@ -115,10 +115,11 @@ class Transformer(Seq2Seq):
         self.positions, self.position_scale, self.table = positions, position_scale, torch.empty(0)
         start_as_identity(self)
 
-    def _place(self, x: Tensor) -> Tensor:
-        if len(self.table) < x.size(1):
-            self.table = self.position_scale * self.positions(2 * x.size(1), x.size(2))
-        return self.dropout(x + self.table[: x.size(1)].to(x))
+    def _place(self, x: Tensor, start: int = 0) -> Tensor:
+        end = start + x.size(1)
+        if len(self.table) < end:
+            self.table = self.position_scale * self.positions(2 * end, x.size(2))
+        return self.dropout(x + self.table[start:end].to(x))
 
     def encode(self, source: Tensor) -> tuple[State, Maps]:
         x, maps = self._place(self.source_embedding(source)), []
@@ -130,14 +131,31 @@ class Transformer(Seq2Seq):
 
     def decode(self, tokens: Tensor, state: State) -> tuple[Tensor, State, Maps]:
         written = torch.cat([state["written"], tokens], dim=1)
-        x, new = self._place(self.target_embedding(written)), slice(-tokens.size(1), None)
+        step, new = state["written"].size(1), slice(-tokens.size(1), None)
+        state = state | {"written": written}
+        cached = tokens.size(1) == 1 and (self._can_cache() if step == 0 else "keys 1" in state)
         mask = causal_mask(written.size(1), written.device)  # padding comes last, so this hides it too
+        x = (
+            self._place(self.target_embedding(tokens), step)
+            if cached
+            else self._place(self.target_embedding(written))
+        )
         maps: Maps = {"decoder": [], "cross": []}
-        for layer in self.decoder:
-            x, self_weights, cross_weights = layer(x, state["memory"], mask, state["mask"])
-            maps["decoder"].append(self_weights[:, :, new])
-            maps["cross"].append(cross_weights[:, :, new])
-        return self.decoder_norm(x[:, new]), state | {"written": written}, maps
+        before = CACHE.set(Cache(state, step, state["memory"]) if cached else None)
+        try:
+            for layer in self.decoder:
+                x, self_weights, cross_weights = layer(x, state["memory"], mask[-x.size(1) :], state["mask"])
+                maps["decoder"].append(self_weights[:, :, new])
+                maps["cross"].append(cross_weights[:, :, new])
+        finally:
+            CACHE.reset(before)
+        return self.decoder_norm(x[:, new]), state, maps
+
+    def _can_cache(self) -> bool:
+        """Only labkit's attention knows the cache. With any other, each step reads all the tokens again."""
+        found = [part for part in self.decoder.modules() if isinstance(part, MultiHeadAttention)]
+        plain = all(part.rotate in (False, rotate) and not part.bias for part in found)
+        return plain and len(found) == 2 * len(self.decoder)
 
 
 def one_head_transformer(
@@ -162,7 +180,9 @@ def one_head_transformer(
         layers=layers,
         d_ff=2 * hidden_size,
         encoder_layer=partial(EncoderLayer, attention=adapted(attention)),
-        decoder_layer=partial(DecoderLayer, attention=adapted(causal_attention), cross_attention=adapted(attention)),
+        decoder_layer=partial(
+            DecoderLayer, attention=adapted(causal_attention), cross_attention=adapted(attention)
+        ),
         positions=positions,
         position_scale=1.5,
     )

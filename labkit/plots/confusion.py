@@ -18,7 +18,15 @@ def confusion_matrices(matrices: Mapping[str, Tensor], classes: Sequence[str], t
         shares = (counts / counts.sum(1, keepdim=True).clamp(min=1)).numpy()
         cells = [[str(count or "") for count in row] for row in counts.tolist()]
         sns.heatmap(
-            shares, vmin=0, vmax=1, cmap="mako_r", annot=cells, fmt="", annot_kws={"size": 8}, cbar=False, ax=axes
+            shares,
+            vmin=0,
+            vmax=1,
+            cmap="mako_r",
+            annot=cells,
+            fmt="",
+            annot_kws={"size": 8},
+            cbar=False,
+            ax=axes,
         )
         middles = [i + 0.5 for i in range(len(classes))]
         axes.set_xticks(middles, classes, rotation=90, parse_math=False)

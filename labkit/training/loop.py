@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import count, islice
 
 import torch
@@ -18,6 +19,19 @@ from labkit.training.progress import Progress
 
 LossFunction = Callable[..., Loss]
 """Called as `loss(model, *batch)`. Without one, the model's own `loss(*batch)` is used."""
+
+
+_raise_interrupts = ContextVar("raise_interrupts", default=False)
+
+
+@contextmanager
+def interrupts_raised() -> Iterator[None]:
+    """Within this block an interrupt does not end with `train`, but reaches whoever called it."""
+    token = _raise_interrupts.set(True)
+    try:
+        yield
+    finally:
+        _raise_interrupts.reset(token)
 
 
 class Diverged(settings.LabkitError):
@@ -125,6 +139,8 @@ def train(
         history.ending = "finished" if len(history.losses) == history.steps else "stopped early"
     except KeyboardInterrupt:
         history.ending = "interrupted"
+        if _raise_interrupts.get():
+            raise
         if len(history.losses) > (history.validations[-1].step if history.validations else 0):
             validate()
     finally:

@@ -1,11 +1,13 @@
 """Translation scores. Each comes with the words that name its protocol."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+from labkit import sheets
 from labkit.compat import torchtext_module
-from labkit.data.text import tokenise
 from labkit.data.batching import Batches
+from labkit.data.text import tokenise
 from labkit.training.loop import evaluate
 from labkit.training.translator import Translator
 
@@ -34,6 +36,18 @@ def sacre_bleu(hypotheses: Sequence[str], references: Sequence[str]) -> Bleu:
     return Bleu(score, f"sacreBLEU on cased, detokenised text, untouched references ({signature})")
 
 
+def write_translations(path: Path, pairs: Sequence[tuple[str, str]], translations: Sequence[str]) -> None:
+    """A CSV file with a row for each sentence. Its score is sacreBLEU's smoothed sentence BLEU, lowercased."""
+    from sacrebleu import BLEU
+
+    metric = BLEU(lowercase=True, effective_order=True)
+    rows = (
+        (source, reference, text, round(metric.sentence_score(text, [reference]).score, 1))
+        for (source, reference), text in zip(pairs, translations, strict=True)
+    )
+    sheets.write(path, ["source", "reference", "translation", "sentence_bleu"], rows)
+
+
 def word_scores(translator: Translator, pairs: Sequence[tuple[str, str]], size: int = 64) -> dict[str, float]:
     """Lab 2's three figures: the loss per token, its bucket mean, and the per cent of whole words right.
 
@@ -43,7 +57,11 @@ def word_scores(translator: Translator, pairs: Sequence[tuple[str, str]], size: 
     score = evaluate(translator.model, Batches(translator.batches(pairs).examples, size, unpadded=2))
     written = translator.translate([source for source, _ in pairs])
     right = sum(word == target for word, (_, target) in zip(written, pairs, strict=True))
-    return {"loss per token": score.loss, "bucket mean": score.batch_mean, "words right %": 100 * right / len(pairs)}
+    return {
+        "loss per token": score.loss,
+        "bucket mean": score.batch_mean,
+        "words right %": 100 * right / len(pairs),
+    }
 
 
 def _require_pairs(hypotheses: Sequence[str], references: Sequence[str]) -> None:

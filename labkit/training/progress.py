@@ -1,6 +1,7 @@
 """Live progress: a bar, the time left and a loss curve in a notebook; one changing line in a terminal."""
 
 import html
+import math
 import sys
 import time
 
@@ -13,14 +14,20 @@ from labkit.training.history import History
 WIDTH, HEIGHT = 360, 56
 
 
+def _time_left(seconds: float, done: int, total: int) -> str:
+    minutes, seconds = divmod(round(seconds / done * (total - done)), 60)
+    return f"{minutes}:{seconds:02} left"
+
+
 def describe(label: str, history: History) -> str:
     done = len(history.losses)
     words = f"{label}: step {done} of {history.steps}"
     if history.ending:
         words += f", {history.ending} after {history.seconds:.0f} s"
     elif done:
-        left = round(history.seconds / done * (history.steps - done))
-        words += f", {left // 60}:{left % 60:02} left, training loss {history.losses[-1]:.3f}"
+        words += (
+            f", {_time_left(history.seconds, done, history.steps)}, training loss {history.losses[-1]:.3f}"
+        )
     if history.validations:
         words += f", best validation loss {history.best.score.loss:.3f} at step {history.best.step}"
     return words
@@ -41,24 +48,39 @@ def _curve(history: History) -> str:
     return f'<svg width="{WIDTH}" height="{HEIGHT}" role="img" aria-label="loss by step">{lines}</svg>'
 
 
+class Status:
+    """One output that is rewritten as work goes on."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind, self.began = kind, time.monotonic()
+        self.handle = display(Illustration(kind, "", "&nbsp;"), display_id=True) if get_ipython() else None
+
+    def show(self, words: str, done: int, total: int, picture: str = "", last: bool = False) -> None:
+        if self.handle:
+            bar = f'<progress value="{done}" max="{total}"></progress>'
+            self.handle.update(
+                Illustration(self.kind, words, f"<div>{bar} {html.escape(words)}</div>{picture}")
+            )
+        elif sys.stderr.isatty():
+            print(f"\r{words:110}", end="\n" if last else "", file=sys.stderr)
+
+    def count(self, done: int, total: int, remark: str = "") -> None:
+        seconds = time.monotonic() - self.began
+        timing = f"in {seconds:.0f} s" if done == total else _time_left(seconds, done, total) if done else ""
+        words = ", ".join(filter(None, [f"{done} of {total} {self.kind} done", timing, remark]))
+        self.show(words, done, total, last=done == total)
+
+
 class Progress:
     """Shows `history` as it grows. With no label it shows nothing."""
 
     def __init__(self, label: str | None, history: History) -> None:
-        self.label, self.history, self.shown = label, history, time.monotonic()
-        self.handle = display(self._panel(), display_id=True) if label and get_ipython() else None
-
-    def _panel(self) -> Illustration:
-        words = describe(str(self.label), self.history)
-        bar = f'<progress value="{len(self.history.losses)}" max="{self.history.steps}"></progress>'
-        return Illustration("training", words, f"<div>{bar} {html.escape(words)}</div>{_curve(self.history)}")
+        self.label, self.history, self.shown = label or "", history, -math.inf
+        self.status = Status("training") if label else None
 
     def update(self) -> None:
-        if not self.label or (time.monotonic() - self.shown < 1 and not self.history.ending):
-            return
-        self.shown = time.monotonic()
-        if self.handle:
-            self.handle.update(self._panel())
-        elif sys.stderr.isatty():
-            end = "\n" if self.history.ending else ""
-            print(f"\r{describe(self.label, self.history):110}", end=end, file=sys.stderr)
+        history = self.history
+        if self.status and (history.ending or time.monotonic() - self.shown >= 1):
+            self.shown = time.monotonic()
+            words = describe(self.label, history)
+            self.status.show(words, len(history.losses), history.steps, _curve(history), bool(history.ending))

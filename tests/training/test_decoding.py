@@ -1,4 +1,5 @@
 import math
+import sys
 
 import pytest
 import torch
@@ -78,7 +79,7 @@ def test_the_two_bleus():
 
 
 def test_a_broken_torchtext_names_its_fix_and_spares_sacrebleu(monkeypatch):
-    monkeypatch.setitem(__import__("sys").modules, "torchtext.data.metrics", None)
+    monkeypatch.setitem(sys.modules, "torchtext.data.metrics", None)
     with pytest.raises(labkit.LabkitError, match="torchtext==0.6.0"):
         training.original_bleu(["a"], ["a"])
     assert training.sacre_bleu(["a b c d"], ["a b c d"]).score > 99

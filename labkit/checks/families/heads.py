@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from labkit.checks import probes
+from labkit.checks import probes, weights
 from labkit.checks.registry import Exercise
-from labkit.checks.trial import Trial
+from labkit.checks.trial import Failure, Trial
 
 WIDTH, CLASSES, LENGTHS = 7, 3, (6, 2, 4, 1, 5)
 Head = Callable[[Tensor, Tensor], tuple[Tensor, ...]]
@@ -20,6 +20,16 @@ class LastTokenHead(nn.Module):
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
         return self.score(states[torch.arange(len(states)), mask.sum(1) - 1])
+
+
+class MeanHead(nn.Module):
+    def __init__(self, width: int, hidden: int, n_classes: int) -> None:
+        super().__init__()
+        self.hidden, self.score = nn.Linear(width, hidden), nn.Linear(hidden, n_classes)
+
+    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+        shares = mask / mask.sum(1, keepdim=True)
+        return self.score(self.hidden((shares[..., None] * states).sum(1)).relu())
 
 
 def _batch(trial: Trial, lengths: tuple[int, ...] = LENGTHS) -> tuple[Tensor, Tensor]:
@@ -93,6 +103,47 @@ def _probe_last_token(trial: Trial) -> None:
         )
 
 
+def _probe_mean(trial: Trial) -> None:
+    module = trial.build(WIDTH, 11, CLASSES)
+    if failure := probes.failure_of(trial.call, module, *_batch(trial)):
+        raise Failure("flatten_not_mean", failure.text) if trial.watch.saw("flatten") else failure
+    run, (states, mask) = _common(trial, module), _batch(trial)
+    read = _positions_read(trial, run)
+    if any(max(positions, default=0) >= n for n, positions in zip(LENGTHS, read, strict=True)):
+        trial.wrong("pad_in_mean", "Changing the padding's states changed the scores. Use the mask.")
+    elif read != [list(range(n)) for n in LENGTHS]:
+        trial.wrong("not_a_mean", f"Of six real tokens, only those at {read[0]} affect the scores.")
+    else:
+        mean = (states * mask[..., None]).sum(1, keepdim=True) / mask.sum(1)[:, None, None]
+        (scores,), (alone,) = run(states, mask), run(mean, mask[:, :1])
+        if not probes.close(scores, alone):
+            if probes.close(scores[0], alone[0]):  # the row with no padding
+                trial.wrong(
+                    "pad_in_mean", "Padding is out of your sum, but you still divide by the padded length."
+                )
+            elif probes.close(scores, run(mean * mask.sum(1)[:, None, None], mask[:, :1])[0]):
+                trial.wrong(
+                    "sum_not_mean", "Your pooled vector grows with the sentence's length: it is a sum."
+                )
+            else:
+                trial.off_spec(
+                    "not_a_mean", "A text does not score as its mean state alone would. Pool first."
+                )
+    far = 4 * states
+    if probes.close(run(far, mask)[0] + run(-far, mask)[0], 2 * run(0 * far, mask)[0]):
+        trial.wrong(
+            "no_activation", "Your head is linear: two layers with nothing between them are one layer."
+        )
+    if weights.count(trial.build(WIDTH, 13, CLASSES)) == weights.count(module):
+        trial.off_spec("argument_ignored", "Changing `hidden` does not change the number of weights.")
+
+
+MEAN = Exercise(
+    "mean-head",
+    "class (width, hidden, n_classes) with forward(states (B,T,width), mask (B,T)) -> (B,n_classes)",
+    MeanHead,
+    _probe_mean,
+)
 LAST_TOKEN = Exercise(
     "last-token-head",
     "class (width, n_classes) with forward(states (B,T,width), mask (B,T)) -> (B,n_classes)",

@@ -1,0 +1,34 @@
+"""What a sweep found."""
+
+from matplotlib.figure import Figure
+
+from labkit.plots.canvas import COLOURS, canvas
+from labkit.training.sweeps import Sweep
+
+
+def sweep(found: Sweep, title: str) -> Figure:
+    """Each setting's importance, then for each the trials' losses against its value, which shows its direction."""
+    figure, grid = canvas(
+        title, len(found.space) // 3 + 1, 3, (11, 2.9 * (len(found.space) // 3 + 1)), squeeze=False
+    )
+    first, *panels = grid.flat
+    importances = found.importances()
+    first.barh(list(importances)[::-1], list(importances.values())[::-1])
+    first.set_xlabel("importance (shares sum to 1)")
+    for axes, name in zip(panels, importances, strict=False):
+        span = found.space[name]
+        place = (lambda value: value) if isinstance(span, tuple) else span.index
+        for ending, marker, colour in (("finished", "o", COLOURS[0]), ("pruned", "x", COLOURS[6])):
+            trials = [trial for trial in found.trials if trial.ending == ending]
+            losses = [min(trial.losses) for trial in trials]
+            axes.plot(
+                [place(trial.setting[name]) for trial in trials], losses, marker, color=colour, label=ending
+            )
+        axes.set(xlabel=name, ylabel="validation loss reached", xscale="log" if "log" in span else "linear")
+        if not isinstance(span, tuple):
+            axes.set_xticks(range(len(span)), map(str, span))
+            axes.set_xlim(-0.5, len(span) - 0.5)
+    panels[0].legend(fontsize=8)
+    for axes in panels[len(importances) :]:
+        axes.remove()
+    return figure

@@ -1,0 +1,71 @@
+import csv
+import math
+
+import pytest
+
+from labkit import LabkitError, plots, training
+from labkit.training.history import Score, Validation
+
+SPACE = {"rate": (1e-4, 1.0, "log"), "idle": ["a", "b"]}
+
+
+def bowl(setting, report):
+    if setting["rate"] > 0.5:
+        raise training.Diverged("too fast")
+    for step in (1, 2, 3):
+        report(
+            Validation(step, step, 0, 0, Score(1 / step + abs(math.log10(setting["rate"]) + 2), 0, None, 1))
+        )
+
+
+def worse_than_all(loss, earlier):
+    return len(earlier) > 1 and loss > sorted(earlier)[1]
+
+
+def test_a_sweep_finds_prunes_and_ranks():
+    found = training.sweep(bowl, SPACE, 20, worse_than_all)
+    assert 0.003 < found.best.setting["rate"] < 0.03
+    assert {len(trial.losses) for trial in found.trials if trial.ending == "pruned"} == {1}
+    assert next(iter(found.importances())) == "rate"
+    assert [axes.get_xlabel() for axes in plots.sweep(found, "Sweep").axes[1:]] == ["rate", "idle"]
+
+
+def test_an_interrupted_sweep_resumes_to_the_same_trials(tmp_path):
+    path, calls = tmp_path / "sweep.json", []
+
+    def flaky(setting, report):
+        calls.append(setting)
+        if len(calls) == 8:
+            raise KeyboardInterrupt
+        bowl(setting, report)
+
+    with pytest.raises(KeyboardInterrupt):
+        training.sweep(flaky, SPACE, 10, worse_than_all, path)
+    resumed = training.sweep(flaky, SPACE, 10, worse_than_all, path)
+    assert len(calls) == 11 and resumed.trials == training.sweep(bowl, SPACE, 10, worse_than_all).trials
+    before = path.read_bytes()
+    with pytest.raises(LabkitError, match="another space"):
+        training.sweep(bowl, SPACE | {"idle": ["c"]}, 10, path=path)
+    assert path.read_bytes() == before
+
+
+def test_a_format_1_file_opens(tmp_path):
+    (tmp_path / "old.json").write_text(
+        '{"format": 1, "space": {"n": [1, 2]}, "seed": 0, '
+        '"trials": [{"setting": {"n": 2}, "losses": [0.5], "ending": "finished"}]}',
+        encoding="utf-8",
+    )
+    assert training.sweep(None, {"n": [1, 2]}, 1, path=tmp_path / "old.json").best.setting == {"n": 2}
+
+
+def test_translations_in_a_spreadsheet_stay_text(tmp_path):
+    training.write_translations(
+        tmp_path / "t.csv", [("=1+1", 'Un "été", très chaud.')], ['un "été", très chaud.']
+    )
+    with open(tmp_path / "t.csv", encoding="utf-8-sig", newline="") as file:
+        assert list(csv.reader(file))[1] == [
+            "'=1+1",
+            'Un "été", très chaud.',
+            'un "été", très chaud.',
+            "100.0",
+        ]
