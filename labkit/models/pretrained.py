@@ -31,7 +31,7 @@ class Pretrained(nn.Module):
 
         def tokenise(text: str) -> tuple[list[int], list[str]]:
             ids = tokenizer(text)["input_ids"]
-            return ids, tokenizer.convert_ids_to_tokens(ids)
+            return ids, list(tokenizer.convert_ids_to_tokens(ids))
 
         return cls(network, tokenise)
 

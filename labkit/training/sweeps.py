@@ -51,7 +51,7 @@ class Sweep:
         from optuna.distributions import CategoricalDistribution, FloatDistribution
 
         return {
-            name: FloatDistribution(*span[:2], log="log" in span)
+            name: FloatDistribution(span[0], span[1], log="log" in span)
             if isinstance(span, tuple)
             else CategoricalDistribution(span)
             for name, span in self.space.items()

@@ -354,3 +354,28 @@ def test_an_edited_answer(exercise, old, new, tag):
     for seed in (0, 1):
         report = judge(exercise, old, new, seed)
         assert report.passed if tag is None else tag in report.mistakes, str(report)
+
+
+def test_a_layer_whose_attention_holds_its_own_norm_and_sum_is_accepted():
+    class ResidualAttention(nn.Module):
+        def __init__(self, d_model, n_heads):
+            super().__init__()
+            self.inner, self.norm = nn.ModuleList([nn.Linear(d_model, d_model)]), nn.LayerNorm(d_model)
+            self.n_heads = n_heads
+
+        def forward(self, x, mask):
+            heads = self.inner[0](x).unflatten(2, (self.n_heads, -1)).transpose(1, 2)
+            mixed, weights = models.attend(heads, heads, heads, mask)
+            return self.norm(x + mixed.transpose(1, 2).flatten(2)), weights
+
+    class Layer(nn.Module):
+        def __init__(self, d_model, n_heads, d_ff, dropout):
+            super().__init__()
+            self.first, self.second = ResidualAttention(d_model, n_heads), models.FeedForward(d_model, d_ff)
+            self.norm = nn.LayerNorm(d_model)
+
+        def forward(self, x, mask):
+            x, weights = self.first(x, mask)
+            return self.norm(x + self.second(x)), weights
+
+    assert labkit.check("encoder-layer", Layer).passed

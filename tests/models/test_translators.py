@@ -14,7 +14,9 @@ def part(name):
 BUILDERS = {
     "gru": lambda: models.GRUTranslator(LETTERS, LETTERS, width=8, enc_hid_dim=6, dec_hid_dim=10, kq_dim=4),
     "lstm": lambda: models.LSTMTranslator(LETTERS, LETTERS, part("lstm-cell"), 8),
-    "additive": lambda: models.LSTMTranslator(LETTERS, LETTERS, part("lstm-cell"), 8, part("additive-attention")),
+    "additive": lambda: models.LSTMTranslator(
+        LETTERS, LETTERS, part("lstm-cell"), 8, part("additive-attention")
+    ),
     "one head": lambda: models.one_head_transformer(
         LETTERS, LETTERS, part("scaled-dot-attention"), part("causal-attention"), 8
     ),
@@ -46,5 +48,7 @@ def test_padding_changes_nothing_in_a_transformer():
 
 
 def test_the_census_counts_activations_and_multiplications():
-    network = torch.nn.Sequential(torch.nn.Linear(3, 5), torch.nn.ReLU(), torch.nn.Linear(5, 2), torch.nn.Tanh())
+    network = torch.nn.Sequential(
+        torch.nn.Linear(3, 5), torch.nn.ReLU(), torch.nn.Linear(5, 2), torch.nn.Tanh()
+    )
     assert models.census(lambda: network(torch.zeros(4, 3))) == (4 * (5 + 2), 4 * (15 + 10))

@@ -44,12 +44,15 @@ def _check_wiring(trial: Trial, calls: list[Call], x: Tensor, output: Tensor, co
         ("norm_shared", norms, "layer norm"),
         ("attention_shared", attentions, "attention"),
     ):
-        if max(Counter(id(part) for part, *_ in parts).values(), default=0) > 1:
+        if max(Counter(id(part) for part, *_ in parts if weights.count(part)).values(), default=0) > 1:
             trial.wrong(tag, f"One {what} runs twice, so two places share its weights. Each needs its own.")
     if not norms and not trial.watch.saw("layer_norm", "rms_norm", "mean", "std", "var"):
         trial.wrong("no_norm", "Nothing is normalised, so the sums grow with every layer.")
     down = [result for part, _, result in calls if isinstance(part, nn.Linear) and part.in_features == D_FF]
-    if len(attentions) != count - 1 or len(down) != 1 or len(norms) < count:
+    inside = {id(layer) for part, *_ in attentions for layer in part.modules()}
+    outside = [part for part, *_ in calls if isinstance(part, nn.Linear) and id(part) not in inside]
+    usual = len(attentions) == count - 1 and len(down) == 1 and len(outside) == 2 and len(norms) >= count
+    if not usual or any(id(part) in inside for part, *_ in norms):
         return
     branches = [result for *_, result in attentions] + down
     entering, leaving = ([args[0] for _, args, _ in norms], [result for *_, result in norms])

@@ -96,7 +96,11 @@ def _probe_parameters(trial: Trial) -> None:
             partial(_parameters, matrices=3),
             "You count three attention matrices. What mixes the heads?",
         ),
-        Variant("one_layer", lambda *sizes: _parameters(*sizes[:4], 1), "Each layer has weights of its own."),
+        Variant(
+            "one_layer",
+            lambda V, T, d, F, L: _parameters(V, T, d, F, 1),
+            "Each layer has weights of its own.",
+        ),
     ]
     cases = [(7, 3, 2, 5, 1), (101, 32, 16, 23, 3)]
     judge(trial, ["the count"], cases, encoder_parameters, variants, 0, "V={}, T={}, d={}, F={}, L={}".format)
