@@ -5,11 +5,14 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from pathlib import Path
 
 from labkit import __version__, settings
 from labkit.course import handouts, notebooks, testing
+from labkit.course.grading.limits import Limits
 from labkit.settings import UsageError
 
 
@@ -60,6 +63,25 @@ def run(args: argparse.Namespace) -> int:
         print(f"FAILED: {failure}" if failure else f"{time.monotonic() - began:.0f} s")
         failed |= bool(failure)
     return int(failed)
+
+
+def grade(args: argparse.Namespace) -> int:
+    from labkit.course.grading import batch
+
+    limits = {limit.name: getattr(args, limit.name) for limit in fields(Limits)}
+    if not 0 <= args.off_spec <= 1 or args.workers < 1 or args.seed < 0 or min(limits.values()) <= 0:
+        raise UsageError(
+            "--off-spec must be from 0 to 1, --seed at least 0, and --workers and every limit positive."
+        )
+    options = batch.Options(
+        args.budget, args.seed, args.off_spec, args.workers, args.scheduler, Limits(**limits)
+    )
+    statuses = Counter(row.status for row in batch.grade(args.path, args.out, options))
+    print(
+        ", ".join(f"{count} {status}" for status, count in statuses.items())
+        + f". Open {args.out / 'index.html'}"
+    )
+    return int("failed" in statuses)
 
 
 def store(args: argparse.Namespace) -> int:
@@ -121,6 +143,21 @@ def parser() -> argparse.ArgumentParser:
     command(data, "fetch and verify corpora").add_argument("names", nargs="*", metavar="NAME")
     sub = command(handout, "write the notebooks without answers or outputs, never over edits")
     sub.add_argument("folder", type=Path, metavar="DIR")
+    sub = command(grade, "re-run and mark submissions; write grades.csv and feedback", budget=True)
+    sub.add_argument(
+        "path", type=Path, metavar="PATH", help="a folder, a notebook, or a Canvas or Moodle zip"
+    )
+    sub.add_argument("--out", type=Path, required=True, metavar="DIR")
+    sub.add_argument("--seed", type=int, default=0, help="for the checks and the re-run (default: 0)")
+    sub.add_argument(
+        "--off-spec", type=float, default=0.5, metavar="SHARE", help="what it earns (default: 0.5)"
+    )
+    sub.add_argument("--workers", type=int, default=settings.cores(), metavar="N", help="default: every core")
+    sub.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")
+    for limit in fields(Limits):
+        words = f"{limit.metadata['help']} (default: {limit.default})"
+        flag = f"--{limit.name.replace('_', '-')}"
+        sub.add_argument(flag, type=float, default=limit.default, metavar="N", help=words)
     sub = command(store, "for authors: renew stored outputs (seed 0) and the spread over seeds", True)
     sub.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], metavar="SEED")
     return top

@@ -42,6 +42,10 @@ def device() -> "torch.device":
     return torch.device(os.environ.get("LABKIT_DEVICE") or ("cuda" if torch.cuda.is_available() else "cpu"))
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def starter_allowed() -> bool:
     """False while a command that judges results is running the notebook."""
     return os.environ.get("LABKIT_REAL_DATA") != "1"

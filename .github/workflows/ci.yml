@@ -19,4 +19,5 @@ jobs:
         with:
           path: data/downloads
           key: data-${{ hashFiles('data/manifest.json') }}
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq bubblewrap
       - run: bash .ci/run

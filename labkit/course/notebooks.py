@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 import nbformat
@@ -49,13 +50,25 @@ def write(notebook: NotebookNode, path: Path) -> None:
 
 
 def fetch_data(paths: Sequence[Path]) -> None:
-    """Download the corpora that these notebooks load, or stop and say which is missing."""
+    """Download the corpora and pretrained models that these notebooks load, or stop and say which is missing."""
     from labkit.data import download
 
     for path in paths:
         code = "\n".join(cell.source for cell in read(path).cells if cell.cell_type == "code")
         for name in re.findall(r'lab\.load\("([\w-]+)"\)', code):
             download.fetch(name)
+        for name in read(path).metadata.get("labkit", {}).get("hub", []):
+            _fetch_model(name)
+
+
+@cache
+def _fetch_model(name: str) -> None:
+    from labkit.models import Pretrained
+
+    try:
+        Pretrained.from_hub(name)
+    except OSError:
+        raise settings.LabkitError(f"{name} is needed, but the Hugging Face hub is out of reach.") from None
 
 
 def kernel_environment(budget: str, real_data: bool = False, seed: int | None = None) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Re-run and mark a class's notebooks. See docs/grading.md."""

@@ -1,0 +1,149 @@
+"""What the course's own copy of a part asks for, and which part a submission is."""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode
+
+from labkit.course import handouts, notebooks
+from labkit.settings import LabkitError
+
+LEAST_LIKENESS = 8
+
+
+@dataclass(frozen=True)
+class Task:
+    exercise: str
+    answer: str  # the name of the class or function
+    points: float
+
+
+@dataclass(frozen=True)
+class Question:
+    name: str
+    text: str
+    model_answer: str
+    points: float
+    cell_id: str
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    path: Path
+    handout: NotebookNode
+    tasks: list[Task]
+    questions: list[Question]
+
+
+@cache
+def course() -> dict[str, Part]:
+    parts = {}
+    for path in notebooks.find():
+        worked, tasks, questions = notebooks.read(path), [], []
+        for before, cell in zip(worked.cells, worked.cells[1:], strict=False):
+            marks = cell.metadata.get("nbgrader", {})
+            if facts := cell.metadata.get("labkit"):
+                tasks.append(Task(facts.exercise, facts.answer, marks.points))
+            elif cell.cell_type == "markdown" and marks.get("solution"):
+                answer = cell.source.replace(handouts.BEGIN, "").replace(handouts.END, "").strip()
+                text = before.source[before.source.rindex("**Question") :]
+                questions.append(Question(marks.grade_id, text, answer, marks.points, cell.id))
+        name = notebooks.part_of(path)
+        parts[name] = Part(name, path, handouts.derive(worked, path.name), tasks, questions)
+    return parts
+
+
+def parse(content: bytes) -> NotebookNode:
+    """Only cell types and sources must be in order: a stray field or a missing id is no reason to refuse work."""
+    try:
+        raw = json.loads(content)
+        if "worksheets" in raw:
+            raw = nbformat.reads(json.dumps(raw), as_version=4)
+        cells = [
+            {
+                "cell_type": str(cell["cell_type"]),
+                "source": "".join(cell.get("source") or "").replace("\r\n", "\n"),
+                "id": str(cell.get("id")),
+                "metadata": cell["metadata"] if isinstance(cell.get("metadata"), dict) else {},
+                "outputs": cell["outputs"] if isinstance(cell.get("outputs"), list) else [],
+            }
+            for cell in raw["cells"]
+        ]
+    except json.JSONDecodeError as error:
+        raise LabkitError(
+            f"Line {error.lineno}: not a whole notebook file ({error.msg}). Was it cut short?"
+        ) from None
+    except UnicodeDecodeError:
+        raise LabkitError("The file is not text, so it is no notebook.") from None
+    except (KeyError, TypeError, AttributeError, ValueError, RecursionError):
+        raise LabkitError("The file is JSON, but it has no list of notebook cells.") from None
+    return nbformat.from_dict({"cells": cells})
+
+
+def defines(source: str, name: str) -> bool:
+    forms = rf"^\s*(class|def)\s+{name}\b|^{name}\s*(:[^=\n]+)?=(?!=)|^\s*from\s.*\simport\s.*\b{name}\b"
+    return bool(re.search(forms, source, re.MULTILINE))
+
+
+def lines_of(notebook: NotebookNode) -> set[str]:
+    return {
+        line.strip() for cell in notebook.cells for line in cell.source.split("\n") if len(line.strip()) > 25
+    }
+
+
+def recognise(notebook: NotebookNode) -> Part | None:
+    """The part whose answers it defines or checks, and whose text it shares. Names and metadata play no part."""
+    lines, code = lines_of(notebook), "\n".join(cell.source for cell in notebook.cells)
+    own = {name: lines_of(part.handout) for name, part in course().items()}
+
+    def likeness(part: Part) -> int:
+        shared = (own[part.name] & lines).difference(*(own[name] for name in own if name != part.name))
+        return len(shared) + sum(
+            10 * (defines(code, t.answer) + (f'"{t.exercise}"' in code)) for t in part.tasks
+        )
+
+    best = max(course().values(), key=likeness)
+    return best if likeness(best) >= LEAST_LIKENESS else None
+
+
+def is_untouched(notebook: NotebookNode, part: Part) -> bool:
+    """Whether every exercise is still a stub, as in a fresh edition that was handed in beside the real work."""
+    sources = [cell.source for cell in notebook.cells]
+    return all(handouts.STUB[1] in s for task in part.tasks for s in sources if defines(s, task.answer))
+
+
+def written_answers(notebook: NotebookNode, part: Part) -> dict[str, str]:
+    """What the student wrote for each question: in its own cell, wherever that is, and right under the question."""
+    given = {" ".join(cell.source.split()) for cell in part.handout.cells} - {""}
+    course_lines = {line for line in lines_of(part.handout) if not line.startswith("$")}
+
+    def owner(cell: NotebookNode) -> str | None:
+        marks = cell.metadata.get("nbgrader")
+        named = marks.get("grade_id") if isinstance(marks, dict) else None
+        return next((q.name for q in part.questions if q.name == named or q.cell_id == cell.id), None)
+
+    texts: dict[str, list[str]] = {question.name: [] for question in part.questions}
+    current = None
+    for cell in notebook.cells:
+        source = cell.source.replace(handouts.BEGIN, "").replace(handouts.END, "")
+        asked = next((q for q in part.questions if q.text[:60] in source), None)
+        if name := owner(cell):
+            texts[name].append(source)
+        elif asked:
+            current = asked.name
+            texts[current].append(source[source.index(asked.text[:60]) :].removeprefix(asked.text))
+        elif " ".join(source.split()) in given or any(
+            line.strip() in course_lines for line in source.split("\n")
+        ):
+            current = None
+        elif current and cell.cell_type != "code":
+            texts[current].append(source)
+    return {
+        name: "\n\n".join(dict.fromkeys(t.strip() for t in found if t.strip()))
+        for name, found in texts.items()
+    }

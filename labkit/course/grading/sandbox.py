@@ -1,0 +1,90 @@
+"""What a student's kernel can see: its environment and, where bubblewrap works, its view of the machine."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from labkit import settings
+from labkit.course import notebooks
+
+SYSTEM = ("/usr", "/bin", "/lib", "/lib32", "/lib64", "/etc", "/sys")
+INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "SYSTEMROOT", "USERNAME", "OPENBLAS_CORETYPE")
+
+
+def _hub() -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE)
+
+
+def command(scratch: Path, hidden: Iterable[str] = ()) -> list[str]:
+    """The start of a command that has no network, sees only what Python needs, and writes only to `scratch`."""
+    python = {
+        sys.prefix,
+        sys.base_prefix,
+        *(p for p in sys.path if p.endswith(("site-packages", "dist-packages"))),
+    }
+    course = (
+        settings.ROOT / "labkit",
+        settings.ROOT / "data" / "manifest.json",
+        settings.downloads().resolve(),
+        _hub(),
+    )
+    visible = [*map(Path, (*SYSTEM, *sorted(python))), *course]
+    words = ["bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    words += ["--proc", "/proc", "--dev", "/dev", "--unsetenv", "JPY_PARENT_PID"]
+    for path in visible:
+        words += ["--ro-bind-try", str(path), str(path)]
+    for path in (Path(each).resolve() for each in (str(notebooks.FOLDER), *hidden)):
+        if path.exists() and any(path.is_relative_to(shown) for shown in visible):
+            words += ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
+    return [
+        *words,
+        "--bind",
+        str(scratch),
+        str(scratch),
+        "--remount-ro",
+        "/",
+        "--chdir",
+        str(scratch / "work"),
+    ]
+
+
+@cache
+def obstacle() -> str | None:
+    """Why submissions cannot be isolated on this machine, if they cannot."""
+    if not shutil.which("bwrap"):
+        return "bubblewrap (bwrap) is not installed"
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "work").mkdir()
+        tried = subprocess.run(
+            [*command(Path(scratch)), sys.executable, "-c", "import zmq"], capture_output=True
+        )
+    return (
+        f"bubblewrap fails here: {tried.stderr.decode(errors='replace').strip()[-200:]}"
+        if tried.returncode
+        else None
+    )
+
+
+def environment(scratch: Path, budget: str, seed: int) -> dict[str, str]:
+    """Nothing of the grader's own environment but what Python needs, so no token or password."""
+    import matplotlib
+
+    for fonts in Path(matplotlib.get_cachedir()).glob("fontlist-*.json"):  # building it takes seconds
+        shutil.copy(fonts, scratch)
+    ours = notebooks.kernel_environment(budget, real_data=True, seed=seed)
+    kept = {name: value for name, value in ours.items() if name in INHERITED or name.startswith("LABKIT_")}
+    homes = dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR", "MPLCONFIGDIR", "IPYTHONDIR"), str(scratch))
+    others = {
+        "HF_HUB_CACHE": str(_hub()),
+        "HF_HUB_OFFLINE": "1",
+        "OMP_NUM_THREADS": "1",
+        "LABKIT_DEVICE": "cpu",
+    }
+    return kept | homes | others | {"PYTHONPATH": str(settings.ROOT), "PYTHONUTF8": "1"}
