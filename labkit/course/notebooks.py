@@ -77,6 +77,7 @@ def kernel_environment(budget: str, real_data: bool = False, seed: int | None = 
         "LABKIT_BUDGET": budget,
         "LABKIT_DATA_DIR": str(settings.downloads().resolve()),
     }
+    environment.pop("PYTHONWARNDEFAULTENCODING", None)  # other packages' warnings would become outputs
     mirror = environment.get("LABKIT_DATA_MIRROR")
     if mirror and "://" not in mirror:
         environment["LABKIT_DATA_MIRROR"] = str(Path(mirror).expanduser().resolve())

@@ -18,7 +18,7 @@ def run_pytest(paths: Sequence[Path], budget: str, options: Sequence[str] = ()) 
     if len(paths) > 1:  # small models gain little from a second thread, so files run side by side
         workers = min(settings.cores(), len(paths), 4)
         environment.setdefault("OMP_NUM_THREADS", str(settings.cores() // workers))
-        command += ["-n", str(workers), "--dist", "loadfile"]
+        command += ["-n", str(workers), "--dist", "loadfile", "--no-loadscope-reorder"]
     if budget == "smoke":
         environment["PYTHONWARNDEFAULTENCODING"] = "1"
     status = subprocess.call([*command, *options, *map(str, paths)], env=environment, cwd=settings.ROOT)

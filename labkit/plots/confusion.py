@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import seaborn as sns
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -11,6 +10,8 @@ from labkit.plots.canvas import canvas
 
 def confusion_matrices(matrices: Mapping[str, Tensor], classes: Sequence[str], title: str) -> Figure:
     """Counts in the cells, coloured by their share of the row, so that a rare class shows as much as any."""
+    import seaborn as sns  # here, since it takes a second to load
+
     side = 1.3 + 0.4 * len(classes)
     size = (max(5.5, len(matrices) * side + 1.2), side + 1.1)
     figure, grid = canvas(title, 1, len(matrices), size, squeeze=False, sharey=True)

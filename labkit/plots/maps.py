@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -16,6 +15,8 @@ INCHES_PER_TOKEN = 0.24
 
 
 def _draw(axes: Axes, weights: Any, queries: Sequence[str], keys: Sequence[str]) -> Any:
+    import seaborn as sns  # here, since it takes a second to load
+
     image = axes.imshow(weights.numpy(), vmin=0, vmax=1, cmap=sns.color_palette("mako_r", as_cmap=True))
     axes.set_xticks(range(len(keys)), keys, rotation=90 if max(map(len, keys)) > 4 else 0, parse_math=False)
     axes.set_yticks(range(len(queries)), queries, parse_math=False)
