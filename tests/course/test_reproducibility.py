@@ -56,7 +56,7 @@ def test_nbval_passes_a_true_notebook_and_fails_each_false_one(worked, tmp_path)
     shift(copies["true"], 0.001)
     shift(copies["drifted"], -1.5)
     copies["drifted"].cells[1].outputs[-1].text = "12\n"
-    copies["drifted"].cells[3].source += ";"
+    copies["drifted"].cells[3].source = f"unshown = {CELLS[3]}"
     copies["bug"].cells[0].source += DEAF
     copies["unexecuted"].cells = [new_code_cell("1")]
     copies["dead"].cells = [new_code_cell("import os; os._exit(1)", execution_count=1)]
