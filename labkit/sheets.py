@@ -1,9 +1,10 @@
 """CSV files that open properly in a spreadsheet."""
 
 import csv
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+from labkit import files
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -18,10 +19,11 @@ def write(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -
     def inert(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and _is_risky(cell) else cell
 
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+    with (
+        files.replacing(path) as draft,
+        draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file,
+    ):
         csv.writer(file).writerows([header, *(map(inert, row) for row in rows)])
-    draft.replace(path)
 
 
 def unescape(cell: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
-from labkit import settings
+from labkit import files, settings
 
 FOLDER = settings.ROOT / "notebooks"
 CELL_SECONDS = {"smoke": 300, "lab": 1200, "full": None}
@@ -42,11 +42,7 @@ def read(path: Path) -> NotebookNode:
 
 
 def write(notebook: NotebookNode, path: Path) -> None:
-    """All or nothing: an interrupted write leaves the old file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(nbformat.writes(notebook) + "\n", encoding="utf-8", newline="\n")
-    draft.replace(path)
+    files.write_text(path, nbformat.writes(notebook) + "\n")
 
 
 def fetch_data(paths: Sequence[Path]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from labkit import settings
+from labkit import files, settings
 from labkit.training.history import Validation
 from labkit.training.loop import Diverged, interrupts_raised
 from labkit.training.progress import Status
@@ -97,11 +97,7 @@ def sweep(
         setting = found._study(seed).ask(found._distributions()).params
         found.trials.append(_attempt(experiment, setting, found.trials, prune))
         if path:
-            draft = path.with_suffix(".draft")
-            draft.write_text(
-                json.dumps(header | {"trials": list(map(asdict, found.trials))}), encoding="utf-8"
-            )
-            draft.replace(path)
+            files.write_text(path, json.dumps(header | {"trials": list(map(asdict, found.trials))}))
     status.count(trials, trials, resumed)
     return found
 

@@ -20,6 +20,7 @@ from labkit.course.grading import marking, pages, parts, sandbox, written
 from labkit.course.grading.collect import Submission, collect
 from labkit.course.grading.limits import Limits
 from labkit.course.grading.rows import Row
+from labkit.files import write_text
 from labkit.settings import LabkitError, UsageError
 
 FORMAT = 1
@@ -136,9 +137,7 @@ def _run(
     finished = parallel.run_all(marking.mark, jobs(), options.workers, options.scheduler)
     for row, future in tqdm(finished, "Grading", len(waiting), unit="notebook"):
         try:
-            draft = _cached(out, row).with_suffix(".draft")
-            draft.write_text(json.dumps(future.result()), encoding="utf-8")
-            draft.replace(_cached(out, row))
+            write_text(_cached(out, row), json.dumps(future.result()))
         except LabkitError:
             raise
         except Exception as error:  # not cached, so the next run tries again
