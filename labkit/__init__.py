@@ -5,12 +5,17 @@ from typing import Any
 
 from labkit.settings import LabkitError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["LabkitError"]
 
 # Loaded on first use, so that `import labkit` and the command line do not wait for torch.
 _PACKAGES = ("data", "models", "training", "plots", "checks")
-_FUNCTIONS = {"start": "labkit.course.lab", "check": "labkit.checks"}
+_FUNCTIONS = {
+    "start": "labkit.course.lab",
+    "check": "labkit.checks",
+    "save": "labkit.training.saving",
+    "load": "labkit.training.saving",
+}
 
 
 def __getattr__(name: str) -> Any:

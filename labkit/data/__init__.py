@@ -3,6 +3,7 @@
 from labkit.data.batching import Batches
 from labkit.data.corpora import Corpus, load, split, split_by_source
 from labkit.data.readers import read_labelled, read_parallel, read_tagged, read_text
+from labkit.data.subwords import Subwords
 from labkit.data.tasks import bit_strings, embedded_reber
 from labkit.data.text import BOS, EOS, PAD, UNK, Characters, Vocabulary, Words, tokenise, treebank_tokens
 from labkit.data.vectors import read_vectors
@@ -14,6 +15,7 @@ __all__ = [
     "Corpus",
     "EOS",
     "PAD",
+    "Subwords",
     "UNK",
     "Vocabulary",
     "Words",

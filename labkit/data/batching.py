@@ -18,6 +18,7 @@ class Batches:
 
     A batch holds at most `size` examples and, if given, `tokens` positions of its widest field (a longer
     example goes alone). The first `unpadded` fields have one length within a batch, so they hold no padding.
+    With `by_length=False`, short and long examples are mixed, which wastes time on padding.
     Iterating gives a fixed order; `shuffled` gives a training order.
     """
 
@@ -27,13 +28,16 @@ class Batches:
         size: int | None = None,
         tokens: int | None = None,
         unpadded: int = 0,
+        by_length: bool = True,
     ) -> None:
         self.examples = [tuple(torch.as_tensor(field) for field in example) for example in examples]
         if not self.examples:
             raise ValueError("There are no examples to batch.")
         self.size = size or (len(self.examples) if tokens else 64)
         self.tokens = tokens
-        self.unpadded = unpadded
+        self.unpadded, self.by_length = unpadded, by_length
+        if not by_length and (tokens or unpadded):
+            raise ValueError("Batches of mixed lengths take a `size` and a model that masks padding.")
         self.lengths = [tuple(len(field) for field in example if field.ndim) for example in self.examples]
         self.groups = self._group(list(range(len(self.examples))))
 
@@ -62,7 +66,7 @@ class Batches:
     def _group(self, indices: list[int]) -> list[list[int]]:
         shapes = [(lengths[: self.unpadded], max(lengths, default=1), lengths) for lengths in self.lengths]
         groups: list[list[int]] = []
-        for index in sorted(indices, key=shapes.__getitem__):
+        for index in sorted(indices, key=shapes.__getitem__) if self.by_length else indices:
             exact, widest, _ = shapes[index]
             if (
                 not groups

@@ -38,7 +38,9 @@ class Vocabulary:
     ) -> None:
         self.split = split
         self.counts = Counter(token for text in texts for token in split(text))
-        kept = [token for token, count in self.counts.most_common() if count >= min_count]
+        self.number([token for token, count in self.counts.most_common() if count >= min_count])
+
+    def number(self, kept: Sequence[str]) -> None:
         self.tokens = [*SPECIALS, *kept]
         self.ids = {token: index for index, token in enumerate(kept, len(SPECIALS))}
 
@@ -56,6 +58,10 @@ class Vocabulary:
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self.tokens[index] for index in ids)
+
+    def words(self, tokens: Sequence[str]) -> list[tuple[str, int]]:
+        """The words that `tokens` spell, each with the number of tokens that it takes."""
+        return [(token, 1) for token in tokens]
 
     def frequencies(self) -> list[int]:
         """How often each id occurs in training, plus one."""
@@ -75,7 +81,10 @@ class Words(Vocabulary):
         self.spellings = {token.lower(): token for token, _ in reversed(inside.most_common())}
 
     def decode(self, ids: Sequence[int]) -> str:
-        text = detokenise(self.spellings.get(self.tokens[index], self.tokens[index]) for index in ids)
+        return self.sentence(self.tokens[index] for index in ids)
+
+    def sentence(self, words: Iterable[str]) -> str:
+        text = detokenise(self.spellings.get(word, word) for word in words)
         return text[:1].upper() + text[1:]
 
 

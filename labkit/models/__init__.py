@@ -9,6 +9,7 @@ from labkit.models.pretrained import Classifier, Pretrained
 from labkit.models.recurrent import GRUTranslator, LSTMTranslator
 from labkit.models.scalar import scalar_lstm
 from labkit.models.seq2seq import Seq2Seq
+from labkit.models.stock import StockTransformer
 from labkit.models.transformer import (
     DecoderLayer,
     EncoderLayer,
@@ -31,6 +32,7 @@ __all__ = [
     "Seq2Seq",
     "SingleQueryAttention",
     "Stack",
+    "StockTransformer",
     "Transformer",
     "attend",
     "causal_mask",

@@ -18,12 +18,14 @@ def attend(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, bias: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """softmax(q kᵀ / √d + bias) v, and the weights. A query that may see no key gets a row of zeros."""
-    scores = (q / math.sqrt(q.size(-1))) @ k.transpose(-2, -1)  # (..., Q, K)
+    scores = q @ k.transpose(-2, -1) / math.sqrt(q.size(-1))  # (..., Q, K)
     if bias is not None:
         scores = scores + bias
     if mask is not None:
         scores = scores.masked_fill(~mask, torch.finfo(scores.dtype).min)
-    weights = scores.softmax(-1)
+    # A CPU's vector unit takes 16 numbers at a time, so rows shorter than that are summed side by side.
+    short = k.size(-2) < 16
+    weights = scores.movedim(-1, 0).softmax(0).movedim(0, -1).contiguous() if short else scores.softmax(-1)
     if mask is not None and not mask.any(-1).all():
         weights = weights * mask
     return weights @ v, weights
@@ -104,7 +106,8 @@ class MultiHeadAttention(nn.Module):
         return rotate(q, cache.step) if self.rotate else q, cache.saved[keys], cache.saved[values]
 
     def _split(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (self.n_heads, -1)).transpose(1, 2)  # (B, T, d_model) to (B, head, T, d)
+        """(B, T, d_model) to (B, head, T, d). Left to itself, `@` would make a slower, transposing copy."""
+        return x.unflatten(-1, (self.n_heads, -1)).transpose(1, 2).contiguous()
 
 
 class KeysFirstAdapter(nn.Module):

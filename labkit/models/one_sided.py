@@ -8,12 +8,14 @@ from torch import Tensor, nn
 
 from labkit.data.text import BOS, PAD, SPECIALS, UNK, Vocabulary
 from labkit.models.attention import MultiHeadAttention
+from labkit.models.dropout import Dropout
+from labkit.models.network import Network
 from labkit.models.output import Embedding, Loss, TiedEmbedding
 from labkit.models.transformer import EncoderLayer, Part, start_as_identity
 from labkit.settings import LabkitError
 
 
-class Stack(nn.Module):
+class Stack(Network):
     """Gives a state for each token.
 
     `positions` is a number of learnt position vectors, a function like `sinusoids`, or None. `attention` is
@@ -45,7 +47,7 @@ class Stack(nn.Module):
         self.layers = nn.ModuleList(
             EncoderLayer(width, heads, d_ff, dropout, attention) for _ in range(layers)
         )
-        self.norm, self.dropout, self.word_dropout = nn.LayerNorm(width), nn.Dropout(dropout), word_dropout
+        self.norm, self.dropout, self.word_dropout = nn.LayerNorm(width), Dropout(dropout), word_dropout
         start_as_identity(self)
 
     def forward(self, ids: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -82,7 +84,7 @@ class Stack(nn.Module):
         return self.norm(x), maps
 
 
-class LanguageModel(nn.Module):
+class LanguageModel(Network):
     """Predicts each next token with the embedding table of `body`, a causal Stack that was given `frequencies`.
 
     It starts as a unigram model. In training, a share `smoothing` of the targets is replaced by random tokens,

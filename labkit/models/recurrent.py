@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from labkit.data.text import Vocabulary
 from labkit.models.attention import SingleQueryAttention
+from labkit.models.dropout import Dropout
 from labkit.models.output import Embedding, TiedEmbedding
 from labkit.models.seq2seq import Maps, Seq2Seq, State
 
@@ -50,7 +51,7 @@ class GRUTranslator(Seq2Seq):
         self.decoder = nn.GRU(width, dec_hid_dim, batch_first=True)
         self.attention = attention(enc_hid_dim, dec_hid_dim, kq_dim)
         self.readout = nn.Linear(dec_hid_dim + 2 * enc_hid_dim, width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def encode(self, source: Tensor) -> tuple[State, Maps]:
         memory, last = self.encoder(self.dropout(self.source_embedding(source)))  # (B, S, 2E), (2, B, E)

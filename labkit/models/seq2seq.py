@@ -1,9 +1,10 @@
 """What the training loop and the decoder search ask of a translator."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from labkit.data.text import BOS, PAD
+from labkit.models.network import Network
 from labkit.models.output import Loss, TiedEmbedding
 
 State = dict[str, Tensor]
@@ -13,7 +14,7 @@ Maps = dict[str, list[Tensor]]
 """Attention weights by kind ("encoder", "decoder" or "cross"), one (B, head, query, key) tensor a layer."""
 
 
-class Seq2Seq(nn.Module):
+class Seq2Seq(Network):
     target_embedding: TiedEmbedding
     takes_padding = True
     """False for a model whose attention has no mask: its batches then hold one source length."""

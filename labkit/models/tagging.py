@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from labkit.data.text import UNK
+from labkit.models.dropout import Dropout
+from labkit.models.network import Network
 from labkit.models.output import Embedding, Loss, cross_entropy
 
 
@@ -21,7 +23,7 @@ class BiLSTM(nn.Module):
         return self.score(self.lstm(vectors)[0])
 
 
-class TaggingNetwork(nn.Module):
+class TaggingNetwork(Network):
     """Embeds each word and, if `n_pieces` is given, the pieces of its spelling, for `tagger` to read.
 
     In training, a share `word_dropout` of words is replaced by the unknown word.
@@ -43,7 +45,7 @@ class TaggingNetwork(nn.Module):
         self.words = Embedding(n_words, width)
         self.pieces = Embedding(n_pieces, 64) if n_pieces else None
         self.tagger = tagger(width + (64 if n_pieces else 0), hidden_size, n_tags, layers)
-        self.dropout, self.word_dropout = nn.Dropout(dropout), word_dropout
+        self.dropout, self.word_dropout = Dropout(dropout), word_dropout
 
     def forward(self, words: Tensor, pieces: Tensor) -> Tensor:
         if self.training:

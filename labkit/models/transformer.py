@@ -5,9 +5,11 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from labkit.data.text import PAD, Vocabulary
 from labkit.models.attention import CACHE, Cache, KeysFirstAdapter, MultiHeadAttention
+from labkit.models.dropout import Dropout
 from labkit.models.output import Embedding, TiedEmbedding
 from labkit.models.positions import causal_mask, rotate, sinusoids
 from labkit.models.seq2seq import Maps, Seq2Seq, State
@@ -36,7 +38,7 @@ class EncoderLayer(nn.Module):
         super().__init__()
         self.attention, self.feed_forward = attention(d_model, n_heads), FeedForward(d_model, d_ff)
         self.norms = nn.ModuleList(nn.LayerNorm(d_model) for _ in range(2))
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
         normed = self.norms[0](x)
@@ -61,7 +63,7 @@ class DecoderLayer(nn.Module):
         self.attention, self.cross_attention = attention(d_model, n_heads), cross_attention(d_model, n_heads)
         self.feed_forward = FeedForward(d_model, d_ff)
         self.norms = nn.ModuleList(nn.LayerNorm(d_model) for _ in range(3))
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(
         self, x: Tensor, memory: Tensor, self_mask: Tensor | None = None, memory_mask: Tensor | None = None
@@ -74,6 +76,21 @@ class DecoderLayer(nn.Module):
         return x + self.dropout(self.feed_forward(self.norms[2](x))), self_weights, cross_weights
 
 
+class Neighbours(nn.Module):
+    """Adds to each token's vector a learnt share, feature by feature, of the vectors to its left and right.
+
+    Attention needs hundreds of steps to find a token's neighbours; this has them from the first.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.left, self.right = nn.Parameter(torch.zeros(width)), nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor, real: Tensor) -> Tensor:
+        before, after = F.pad(x, (0, 0, 1, -1)), F.pad(x * real[:, :, None], (0, 0, -1, 1))  # (B, T, width)
+        return x.addcmul(before, self.left).addcmul(after, self.right)
+
+
 def start_as_identity(model: nn.Module) -> None:
     """Zero the last matrix of each residual branch, so that a deep stack starts by changing nothing."""
     for module in model.modules():
@@ -84,7 +101,9 @@ def start_as_identity(model: nn.Module) -> None:
 class Transformer(Seq2Seq):
     """An encoder-decoder Transformer. The layer classes and the table of positions can be the student's.
 
-    `layers` is the depth of each side, or a pair of depths. For `sample`, see TiedEmbedding.
+    `layers` is the depth of each side, or a pair of depths. For `sample` and `smoothing`, see TiedEmbedding.
+    `neighbours` puts a Neighbours before each encoder layer. `readout` puts a matrix before the tied output layer,
+    without which a new model predicts each token to follow itself, and starts the embeddings small.
     """
 
     def __init__(
@@ -102,17 +121,24 @@ class Transformer(Seq2Seq):
         positions: Callable[[int, int], Tensor] = sinusoids,
         position_scale: float = 0.5,
         sample: int | None = 800,
+        smoothing: float = 0.0,
+        neighbours: bool = False,
+        readout: bool = False,
     ) -> None:
         super().__init__()
         depths = (layers, layers) if isinstance(layers, int) else layers
         sizes = (width, heads, d_ff or 3 * width, dropout)
         self.source_embedding = Embedding(len(source), width)
-        self.target_embedding = TiedEmbedding(len(target), width, target.frequencies(), sample)
+        self.target_embedding = TiedEmbedding(len(target), width, target.frequencies(), sample, smoothing)
         self.encoder = nn.ModuleList(encoder_layer(*sizes) for _ in range(depths[0]))
         self.decoder = nn.ModuleList(decoder_layer(*sizes) for _ in range(depths[1]))
         self.encoder_norm, self.decoder_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.dropout = nn.Dropout(embedding_dropout)
+        self.dropout = Dropout(embedding_dropout)
         self.positions, self.position_scale, self.table = positions, position_scale, torch.empty(0)
+        self.neighbours = nn.ModuleList(Neighbours(width) for _ in self.encoder if neighbours)
+        self.readout = nn.Linear(width, width, bias=False) if readout else nn.Identity()
+        for embedding in (self.source_embedding, self.target_embedding) if readout else ():
+            embedding.table.weight.data *= 0.2
         start_as_identity(self)
 
     def _place(self, x: Tensor, start: int = 0) -> Tensor:
@@ -124,7 +150,9 @@ class Transformer(Seq2Seq):
     def encode(self, source: Tensor) -> tuple[State, Maps]:
         x, maps = self._place(self.source_embedding(source)), []
         mask = (source != PAD)[:, None, None, :]  # (B, 1, 1, S)
-        for layer in self.encoder:
+        for depth, layer in enumerate(self.encoder):
+            if self.neighbours:
+                x = self.neighbours[depth](x, mask[:, 0, 0])
             x, weights = layer(x, mask)
             maps.append(weights)
         return {"memory": self.encoder_norm(x), "mask": mask, "written": source[:, :0]}, {"encoder": maps}
@@ -149,7 +177,7 @@ class Transformer(Seq2Seq):
                 maps["cross"].append(cross_weights[:, :, new])
         finally:
             CACHE.reset(before)
-        return self.decoder_norm(x[:, new]), state, maps
+        return self.readout(self.decoder_norm(x[:, new])), state, maps
 
     def _can_cache(self) -> bool:
         """Only labkit's attention knows the cache. With any other, each step reads all the tokens again."""
@@ -187,4 +215,7 @@ def one_head_transformer(
         position_scale=1.5,
     )
     model.takes_padding = False
+    model.made = partial(
+        one_head_transformer, source, target, attention, causal_attention, hidden_size, layers, positions
+    )
     return model

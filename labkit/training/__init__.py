@@ -6,7 +6,7 @@ from labkit.training.history import History, Score
 from labkit.training.inspecting import self_attention
 from labkit.training.loop import Diverged, evaluate, evaluating, train
 from labkit.training.metrics import original_bleu, sacre_bleu, word_scores, write_translations
-from labkit.training.optimiser import Recipe
+from labkit.training.optimiser import Recipe, orthogonalise_quickly
 from labkit.training.repeats import Runs, repeat
 from labkit.training.sweeps import sweep
 from labkit.training.tagger import Tagger
@@ -27,6 +27,7 @@ __all__ = [
     "evaluating",
     "matthews",
     "original_bleu",
+    "orthogonalise_quickly",
     "repeat",
     "sacre_bleu",
     "search",

@@ -3,12 +3,10 @@
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
 
 from labkit.settings import LabkitError
 from labkit.training.loop import device_of, evaluating
-from labkit.training.translator import Attention, Translator
+from labkit.training.translator import Attention, Translator, by_word
 
 
 def self_attention(body: Any, text: str) -> Attention:
@@ -35,18 +33,17 @@ def all_attention(model: Any, text: str, tokenizer: Any = None) -> dict[str, Att
     return {"self": self_attention(body, text)}
 
 
-def _words(tokenizer: Any, ids: list[int], word_ids: list[int | None]) -> tuple[Tensor, list[str]]:
-    """A (piece, word) matrix of which word each piece is in, and the words. A special token is its own word."""
-    groups: list[int] = []
+def _words(tokenizer: Any, ids: list[int], word_ids: list[int | None]) -> list[tuple[str, int]]:
+    """Each word, with its number of pieces. A special token is a word by itself."""
+    words: list[list[int]] = []
     for place, word in enumerate(word_ids):
-        joins = place > 0 and word is not None and word == word_ids[place - 1]
-        groups.append(groups[-1] + (not joins) if groups else 0)
-    pieces = [[i for i, group in zip(ids, groups, strict=True) if group == g] for g in range(groups[-1] + 1)]
-    return F.one_hot(torch.tensor(groups)).float(), [tokenizer.decode(each).strip() or "␣" for each in pieces]
+        if place == 0 or word is None or word != word_ids[place - 1]:
+            words.append([])
+        words[-1].append(ids[place])
+    return [(tokenizer.decode(pieces).strip() or "␣", len(pieces)) for pieces in words]
 
 
 def _hugging_face(model: Any, tokenizer: Any, text: str) -> dict[str, Attention]:
-    """Pieces are merged into words: a word gets the sum of its pieces' weights, and gives their mean."""
     encoded = tokenizer(text, return_tensors="pt").to(device_of(model))
     ids = encoded["input_ids"]
     if not text.strip() or ids.size(1) > tokenizer.model_max_length:
@@ -74,7 +71,4 @@ def _hugging_face(model: Any, tokenizer: Any, text: str) -> dict[str, Attention]
                 found = {"self": (model(input_ids=ids, output_attentions=True).attentions, read, read)}
     finally:
         model.set_attn_implementation(before)
-    return {
-        kind: Attention((rows / rows.sum(0)).T @ torch.cat(layers).float().cpu() @ columns, queries, keys)
-        for kind, (layers, (rows, queries), (columns, keys)) in found.items()
-    }
+    return {kind: by_word(*each) for kind, each in found.items()}

@@ -15,6 +15,7 @@ from labkit.data.batching import Batch, Batches
 from labkit.models.output import Loss
 from labkit.training.history import History, Score, Validation
 from labkit.training.optimiser import Recipe
+from labkit.training.processor import prepare_processor
 from labkit.training.progress import Progress
 
 LossFunction = Callable[..., Loss]
@@ -92,7 +93,7 @@ def train(
     """
     seed = settings.seed() if seed is None else seed
     torch.manual_seed(seed)
-    torch.set_flush_denormal(True)  # arithmetic on tiny gradients is otherwise very slow on a CPU
+    prepare_processor()
     model.to(settings.device()).train()
     optimisers = recipe.optimisers(model)
     rates = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
@@ -125,15 +126,17 @@ def train(
             if not (result.total.isfinite() and norm.isfinite()):
                 raise _diverged("gradient" if result.total.isfinite() else "loss", step)
             for group, rate in rates:
-                group["lr"] = rate * recipe.schedule(step - 1, history.steps)
+                group["lr"] = rate * recipe.schedule(step - 1, history.steps, history.seconds)
             for optimiser in optimisers:
                 optimiser.step()
             history.losses.append(result.total.item() / result.size)
             history.seconds = time.perf_counter() - began
+            if recipe.seconds and history.seconds >= recipe.seconds:
+                history.steps = step
             if step % (recipe.validate_every or len(batches)) == 0 or step == history.steps:
                 validate()
                 stale = sum(validation.step > history.best.step for validation in history.validations)
-                if recipe.patience and stale >= recipe.patience:
+                if step == history.steps or (recipe.patience and stale >= recipe.patience):
                     break
             progress.update()
         history.ending = "finished" if len(history.losses) == history.steps else "stopped early"

@@ -15,6 +15,10 @@ from labkit.training.loop import device_of, evaluating
 Tagged = Sequence[Sequence[tuple[str, str]]]
 
 
+def lowercased(word: str) -> list[str]:
+    return [word.lower()]
+
+
 @cache
 def spelling(word: str) -> list[str]:
     """A word's first and last characters, and its shape: "Re-runs" has the shape "Xx-x"."""
@@ -35,7 +39,7 @@ class Tagger:
         self, sentences: Tagged, characters: bool = False, vectors: str | Path | None = None, **network: Any
     ) -> None:
         words = [word for sentence in sentences for word, _ in sentence]
-        self.words = Vocabulary(words, lambda word: [word.lower()])
+        self.words = Vocabulary(words, lowercased)
         self.pieces = Vocabulary(sorted(set(words)), spelling, min_count=2)
         self.tags = sorted({tag for sentence in sentences for _, tag in sentence})
         n_pieces = len(self.pieces) if characters else 0

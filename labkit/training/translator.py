@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from labkit.data.batching import Batches
-from labkit.data.text import EOS, PAD, SPECIALS, Vocabulary
+from labkit.data.text import BOS, EOS, PAD, SPECIALS, Vocabulary
 from labkit.models.seq2seq import Seq2Seq
 from labkit.settings import LabkitError
 from labkit.training.decoding import search
@@ -24,23 +24,47 @@ class Attention:
     keys: list[str]
 
 
+def by_word(
+    layers: Sequence[Tensor], queries: list[tuple[str, int]], keys: list[tuple[str, int]]
+) -> Attention:
+    """Merge pieces into words, given as (word, number of pieces). A word gets its pieces' sum, and gives their mean."""
+    rows, columns = (
+        torch.eye(len(words)).repeat_interleave(
+            torch.tensor([count for _, count in words]), dim=0
+        )  # (piece, word)
+        for words in (queries, keys)
+    )
+    weights = (rows / rows.sum(0)).T @ torch.cat(list(layers)).float().cpu() @ columns
+    return Attention(weights, [word for word, _ in queries], [word for word, _ in keys])
+
+
 @dataclass(frozen=True, repr=False)
 class Translator:
     model: Seq2Seq
     source: Vocabulary
     target: Vocabulary
+    beam: int = 1  # what `translate` searches with, unless it is told otherwise
+    length_penalty: float = 1.0
 
     def batches(
-        self, pairs: Iterable[tuple[str, str]], size: int | None = None, tokens: int | None = None
+        self,
+        pairs: Iterable[tuple[str, str]],
+        size: int | None = None,
+        tokens: int | None = None,
+        by_length: bool = True,
     ) -> Batches:
         """Batches of (source ids, target ids), each closed by the end token."""
         examples = [(self._ids(source), [*self.target.encode(target), EOS]) for source, target in pairs]
-        return Batches(examples, size, tokens, unpadded=0 if self.model.takes_padding else 1)
+        return Batches(examples, size, tokens, 0 if self.model.takes_padding else 1, by_length)
 
-    def translate(self, sentences: Sequence[str], beam: int = 1, length_penalty: float = 1.0) -> list[str]:
+    def translate(
+        self, sentences: Sequence[str], beam: int | None = None, length_penalty: float | None = None
+    ) -> list[str]:
         """Translations in the order given. A sentence with no tokens translates to ""."""
         if isinstance(sentences, str):
             raise TypeError("translate takes a list of sentences: put this one in square brackets.")
+        beam = self.beam if beam is None else beam
+        length_penalty = self.length_penalty if length_penalty is None else length_penalty
         translations = [""] * len(sentences)
         examples = [(ids, i) for i, ids in enumerate(map(self._ids, sentences)) if len(ids) > 1]
         if examples:
@@ -63,7 +87,9 @@ class Translator:
                     guesses[place] = [self.target.tokens[index] for index in row[: length - 1]]
         return guesses
 
-    def attentions(self, sentence: str, beam: int = 1, target: str | None = None) -> dict[str, Attention]:
+    def attentions(
+        self, sentence: str, beam: int | None = None, target: str | None = None
+    ) -> dict[str, Attention]:
         """Where the model looks while it translates, by kind: "cross", "encoder" or "decoder".
 
         A row of the cross or decoder map is labelled by the token that is being written. Given a `target`, the
@@ -72,19 +98,22 @@ class Translator:
         source = torch.tensor([self._ids(sentence)], device=device_of(self.model))
         if source.size(1) == 1:
             raise LabkitError("The sentence is empty, so there is nothing to attend to.")
-        ids = [*(self.target.encode(target) if target else search(self.model, source, beam)[0]), EOS]
+        options = self.beam if beam is None else beam, self.length_penalty
+        ids = [*(self.target.encode(target) if target else search(self.model, source, *options)[0]), EOS]
         with evaluating(self.model):
             _, maps = self.model(source, source.new_tensor([ids]))
         if not maps:
             raise LabkitError("This model has no attention.")
         tokens = self.source.split(unicodedata.normalize("NFC", sentence))
-        read = [token if token in self.source else f"{token} (unknown)" for token in tokens] + [SPECIALS[EOS]]
-        wrote = [self.target.tokens[index] for index in ids]
-        axes = {"cross": (wrote, read), "encoder": (read, read), "decoder": (wrote, ["<s>", *wrote[:-1]])}
-        return {kind: Attention(torch.cat(maps[kind]).cpu(), *axes[kind]) for kind in axes if kind in maps}
+        marked = [token if token in self.source else f"{token} (unknown)" for token in tokens]
+        written = [self.target.tokens[index] for index in ids]
+        read, wrote = self.source.words([*marked, SPECIALS[EOS]]), self.target.words(written)
+        fed = self.target.words([SPECIALS[BOS], *written[:-1]])
+        axes = {"cross": (wrote, read), "encoder": (read, read), "decoder": (wrote, fed)}
+        return {kind: by_word(maps[kind], *axes[kind]) for kind in axes if kind in maps}
 
     def attention(
-        self, sentence: str, kind: str = "cross", beam: int = 1, target: str | None = None
+        self, sentence: str, kind: str = "cross", beam: int | None = None, target: str | None = None
     ) -> Attention:
         """One of the `attentions`."""
         found = self.attentions(sentence, beam, target)

@@ -61,3 +61,12 @@ def test_a_word_lands_in_the_same_part_of_any_list():
     parts, subset = data.split_by_source(large, 0.1, 0.2), data.split_by_source(large[::3], 0.1, 0.2)
     assert all(set(few) < set(many) for few, many in zip(subset, parts, strict=True))
     assert [round(len(part), -2) for part in parts] == [700, 100, 200]
+
+
+def test_subwords_spell_out_a_new_word_and_restore_capitals():
+    pieces = data.Subwords(["A dog runs in Berlin.", "The cat's hat, in Berlin."] * 3, size=40)
+    assert data.UNK not in pieces.encode("A catdog.") and data.UNK in pieces.encode("猫")
+    assert (
+        pieces.decode(pieces.encode("the catdog's hat runs in berlin ."))
+        == "The catdog's hat runs in Berlin."
+    )

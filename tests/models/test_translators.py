@@ -21,6 +21,8 @@ BUILDERS = {
         LETTERS, LETTERS, part("scaled-dot-attention"), part("causal-attention"), 8
     ),
     "transformer": lambda: models.Transformer(LETTERS, LETTERS, width=8, heads=2),
+    "speedrun": lambda: models.Transformer(LETTERS, LETTERS, 8, 2, neighbours=True, readout=True),
+    "stock": lambda: models.StockTransformer(LETTERS, LETTERS, 8, 2),
 }
 
 
@@ -42,8 +44,9 @@ def test_step_by_step_equals_teacher_forcing_so_the_future_cannot_leak(name):
     assert not torch.allclose(model(source.flip(1), target)[0], whole, atol=1e-4)
 
 
-def test_padding_changes_nothing_in_a_transformer():
-    model, ids = build("transformer"), torch.tensor([[5, 6, 7, 3, 0, 0]])
+@pytest.mark.parametrize("name", ["transformer", "speedrun", "stock"])
+def test_padding_changes_nothing_in_a_transformer(name):
+    model, ids = build(name), torch.tensor([[5, 6, 7, 3, 0, 0]])
     torch.testing.assert_close(model.loss(ids, ids).total, model.loss(ids[:, :4], ids[:, :4]).total)
 
 

@@ -94,3 +94,17 @@ def test_orthogonalising_evens_out_singular_values():
 
 def test_progress_tells_the_time_left():
     assert "1:30 left" in describe("Training", History(4, 4, losses=[2.0], seconds=30))
+
+
+def test_three_quick_steps_even_them_out_too():
+    matrices = torch.randn(2, 8, 20) * torch.linspace(0.3, 3, 8)[:, None]
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    assert torch.linalg.matrix_norm(training.orthogonalise_quickly(matrices) - left @ right, 2).max() < 0.1
+    assert not training.orthogonalise_quickly(torch.zeros(1, 3, 4)).any()
+
+
+def test_a_deadline_ends_the_run_and_drives_the_schedule():
+    history = fit(network(), seconds=1e-9)
+    assert (history.steps, history.ending, len(history.validations)) == (1, "finished", 1)
+    recipe = training.Recipe(seconds=10, warmup=1, flat=0.5)
+    assert recipe.schedule(1, 100, 7.5) == recipe.schedule(75, 100, 0) == 0.5
