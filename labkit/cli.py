@@ -84,6 +84,15 @@ def grade(args: argparse.Namespace) -> int:
     return int("failed" in statuses)
 
 
+def bench(args: argparse.Namespace) -> int:
+    from labkit.course.bench import runner
+
+    for line in runner.bench(args.names, args.out, args.seeds, args.baseline, args.budget):
+        print(line, flush=True)
+    print(f"The figures are in {args.out / 'results.json'}")
+    return 0
+
+
 def store(args: argparse.Namespace) -> int:
     from labkit.course import stored
 
@@ -158,6 +167,18 @@ def parser() -> argparse.ArgumentParser:
         words = f"{limit.metadata['help']} (default: {limit.default})"
         flag = f"--{limit.name.replace('_', '-')}"
         sub.add_argument(flag, type=float, default=limit.default, metavar="N", help=words)
+    sub = command(bench, "train the headline models; write results.json and save each model", budget=True)
+    sub.add_argument(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="speedrun, speedrun-4min, speedrun-1min, tagger, or lab1 to lab5; default: all, for about half an hour",
+    )
+    sub.add_argument("--out", type=Path, required=True, metavar="DIR")
+    sub.add_argument("--seeds", type=int, default=1, metavar="N", help="how many to average (default: 1)")
+    sub.add_argument(
+        "--baseline", action="store_true", help="compare the speedrun with nn.Transformer and the original"
+    )
     sub = command(store, "for authors: renew stored outputs (seed 0) and the spread over seeds", True)
     sub.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], metavar="SEED")
     return top

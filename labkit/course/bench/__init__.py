@@ -1,0 +1,1 @@
+"""`labkit bench`: the headline runs. See docs/results.md."""
