@@ -30,8 +30,8 @@ class Plan:
 PLANS = {
     60: Plan(64, (2, 1), tokens=1000, sample=400, muon_rate=0.03, dropout=0.0, most_epochs=6),
     120: Plan(96, (2, 1), tokens=1000, sample=500, muon_rate=0.025, dropout=0.0, most_epochs=6),
-    240: Plan(96, (3, 2), tokens=1500, sample=600, muon_rate=0.02, dropout=0.05, most_epochs=9),
-    600: Plan(128, (3, 2), tokens=1500, sample=800, muon_rate=0.015, dropout=0.15, most_epochs=14),
+    240: Plan(128, (3, 1), tokens=1500, sample=600, muon_rate=0.02, dropout=0.05, most_epochs=6),
+    600: Plan(128, (3, 2), tokens=1500, sample=700, muon_rate=0.015, dropout=0.22, most_epochs=14),
 }
 """By the seconds that each was tuned for, on validation data."""
 
@@ -64,6 +64,7 @@ def speedrun(pairs: Pairs, valid: Pairs, seconds: float, plan: Plan) -> tuple[Tr
         epochs=plan.most_epochs,
         seconds=max(seconds - (time.perf_counter() - began) - closing, seconds / 10),
         rate=0.008,
+        weight_decay=0.1,
         muon_rate=plan.muon_rate,
         orthogonalise=orthogonalise_quickly,
         validate_every=10**6,  # so only at the end

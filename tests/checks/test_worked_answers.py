@@ -331,6 +331,22 @@ EDITS = [
     ("mean-head", " * mask.unsqueeze(2)", "", "pad_in_mean"),
     ("mean-head", " / mask.sum(dim=1, keepdim=True)", "", "sum_not_mean"),
     ("mean-head", "(states * mask.unsqueeze(2)).sum(dim=1)", "states.flatten(1)", "flatten_not_mean"),
+    ("padding-share", "100 * (1 - real / slots)", "(slots - real) / slots * 100", None),
+    ("padding-share", "100 * (1 - real / slots)", "1 - real / slots", "not_per_cent"),
+    ("padding-share", "(1 - real / slots)", "real / slots", "selection_inverted"),
+    ("padding-share", "(1 - real / slots)", "(slots / real - 1)", "share_of_real"),
+    ("padding-share", "max(batch)", "max(map(max, batches))", "one_width"),
+    (
+        "newton-schulz",
+        "matrices.norm(dim=(1, 2), keepdim=True)",
+        "matrices.square().sum((1, 2)).sqrt()[:, None, None]",
+        None,
+    ),
+    ("newton-schulz", "gram @ gram @ x", "gram @ (gram @ x)", None),
+    ("newton-schulz", "dim=(1, 2), keepdim=True", "", "batch_mixed"),
+    ("newton-schulz", " / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)", "", "not_normalised"),
+    ("newton-schulz", "gram @ gram @ x", "(gram * gram) @ x", "blows_up"),
+    ("newton-schulz", "range(5)", "range(1)", "wrong_step_count"),
 ]
 
 
