@@ -2,8 +2,9 @@
 
 from labkit.data.batching import Batches
 from labkit.data.corpora import Corpus, load, split, split_by_source
-from labkit.data.readers import read_labelled, read_parallel, read_tagged, read_text
+from labkit.data.readers import read_labelled, read_parallel, read_text
 from labkit.data.subwords import Subwords
+from labkit.data.tagged import read_tagged
 from labkit.data.tasks import bit_strings, embedded_reber
 from labkit.data.text import BOS, EOS, PAD, UNK, Characters, Vocabulary, Words, tokenise, treebank_tokens
 from labkit.data.vectors import read_vectors

@@ -46,9 +46,8 @@ class Subwords(Words):
             minloglevel=2,
         )
         self.split = pieces = Pieces(encoding.getvalue())
-        every = map(
-            pieces.processor.id_to_piece, range(3, pieces.processor.vocab_size())
-        )  # after its own specials
+        # Its first three are special tokens of its own.
+        every = map(pieces.processor.id_to_piece, range(3, pieces.processor.vocab_size()))
         self.counts = Counter(dict.fromkeys(every, 0))
         for word, count in words.items():
             for piece in pieces.of_word(word):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 PAD, UNK, BOS, EOS = range(4)
 SPECIALS = ("<pad>", "<unk>", "<s>", "</s>")
+MOST_TOKENS = 1000  # in a sentence to translate: attention's memory grows with the square of its length
 TOKEN = re.compile(r"\w+|'s\b|[^\w\s]")
 
 

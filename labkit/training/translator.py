@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from labkit.data.batching import Batches
-from labkit.data.text import BOS, EOS, PAD, SPECIALS, Vocabulary
+from labkit.data.text import BOS, EOS, MOST_TOKENS, PAD, SPECIALS, Vocabulary
 from labkit.models.seq2seq import Seq2Seq
 from labkit.settings import LabkitError
 from labkit.training.decoding import search
@@ -29,9 +29,8 @@ def by_word(
 ) -> Attention:
     """Merge pieces into words, given as (word, number of pieces). A word gets its pieces' sum, and gives their mean."""
     rows, columns = (
-        torch.eye(len(words)).repeat_interleave(
-            torch.tensor([count for _, count in words]), dim=0
-        )  # (piece, word)
+        # (piece, word)
+        torch.eye(len(words)).repeat_interleave(torch.tensor([count for _, count in words]), dim=0)
         for words in (queries, keys)
     )
     weights = (rows / rows.sum(0)).T @ torch.cat(list(layers)).float().cpu() @ columns
@@ -54,7 +53,7 @@ class Translator:
         by_length: bool = True,
     ) -> Batches:
         """Batches of (source ids, target ids), each closed by the end token."""
-        examples = [(self._ids(source), [*self.target.encode(target), EOS]) for source, target in pairs]
+        examples = [(self._ids(source), _encode(self.target, target)) for source, target in pairs]
         return Batches(examples, size, tokens, 0 if self.model.takes_padding else 1, by_length)
 
     def translate(
@@ -122,4 +121,14 @@ class Translator:
         return found[kind]
 
     def _ids(self, sentence: str) -> list[int]:
-        return [*self.source.encode(unicodedata.normalize("NFC", sentence)), EOS]
+        return _encode(self.source, sentence)
+
+
+def _encode(vocabulary: Vocabulary, sentence: str) -> list[int]:
+    ids = vocabulary.encode(unicodedata.normalize("NFC", sentence))
+    if len(ids) > MOST_TOKENS:
+        raise LabkitError(
+            f"The text that starts {sentence[:40]!r} has {len(ids):,} tokens, where the limit is "
+            f"{MOST_TOKENS:,}. Split it into sentences."
+        )
+    return [*ids, EOS]

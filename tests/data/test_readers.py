@@ -56,3 +56,9 @@ def test_labelled_text_keeps_quotes(save):
     ]
     with pytest.raises(BadFile, match="line 2"):
         data.read_labelled(save("0\tfine\nno label\n"))
+
+
+def test_blank_lines_are_skipped_only_where_they_cannot_be_missing_sentences(save):
+    assert data.read_parallel(save("\na\n\nb\n", "de"), save("x\ny\n")) == [("a", "x"), ("b", "y")]
+    with pytest.raises(BadFile, match="de, line 2: blank"):
+        data.read_parallel(save("a\n\nc\nd\n", "de"), save("w\nx\n\nz\n"))
