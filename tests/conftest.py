@@ -8,6 +8,7 @@ import torch
 from hypothesis import settings
 
 from labkit import data, models, outputs, training
+from labkit.training import checkpoints
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -19,6 +20,7 @@ def isolated(monkeypatch, tmp_path):
         monkeypatch.delenv(name)
     monkeypatch.setenv("LABKIT_BUDGET", "smoke")
     monkeypatch.setenv("LABKIT_DATA_DIR", str(tmp_path / "downloads"))
+    monkeypatch.setattr(checkpoints, "automatic", None)
     torch.manual_seed(0)
     outputs.caveats.clear()
 

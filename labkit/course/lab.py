@@ -15,6 +15,8 @@ import labkit
 from labkit import checks, data, models, outputs, settings
 from labkit.course import tables
 from labkit.course.figures import Figures, Number, finite
+from labkit.data import corpora, own
+from labkit.training import checkpoints
 
 T = TypeVar("T")
 Limits = Mapping[Any, float] | float | None
@@ -25,11 +27,12 @@ def start(needs: str = "0.1") -> "Lab":
     if Version(needs) > Version(labkit.__version__):
         raise settings.LabkitError(
             f"This notebook needs labkit {needs}, but {labkit.__version__} is installed. "
-            "Update the course, run `python lab.py` again and restart the kernel."
+            "Update labkit (in a clone: pull, then run `python lab.py`), and restart the kernel."
         )
     lab = Lab(settings.budget(), settings.seed())
     lab.reseed()
     outputs.caveats.clear()
+    checkpoints.automatic = None if settings.fresh() else Path(".labkit-checkpoints").resolve()
     where = f"{settings.device()}, {torch.get_num_threads()} thread(s)"
     words = f"labkit {labkit.__version__}: {lab.budget} budget, seed {lab.seed}, {where}"
     display(outputs.Illustration("set-up", words))
@@ -50,9 +53,12 @@ class Lab:
 
         A run that is being tested or judged gets a scratch folder, so that it never reuses an earlier result.
         """
-        if self.budget == "smoke" or not settings.starter_allowed():
+        if self.budget == "smoke" or settings.fresh():
             return Path(_scratch().name, name)
-        folder = Path("results", self.budget + ("-starter" if "starter data" in outputs.caveats else ""))
+        suffixes = {"starter data": "-starter", "your own data": "-own"}
+        folder = Path(
+            "results", self.budget + "".join(suffixes.get(caveat, "") for caveat in outputs.caveats)
+        )
         folder.mkdir(parents=True, exist_ok=True)
         return folder / name
 
@@ -60,9 +66,18 @@ class Lab:
         """Call before building a model, so that running a cell twice gives the same result."""
         torch.manual_seed(self.seed)
 
-    def load(self, name: str) -> data.Corpus:
-        """A corpus by name. Starter data gets a banner, and marks every later figure."""
-        corpus = data.load(name)
+    def load(self, name: str, **yours: own.Source) -> data.Corpus:
+        """A corpus by name, or your own files in its place, as in `train="mine.tsv"`.
+
+        Starter data and your own get a banner, and mark every later figure.
+        """
+        corpus = corpora.read(name, yours)
+        if yours:
+            _announce(
+                "your own data", f"Your own data stands in for {corpus}. The figures will not match the text."
+            )
+        if leak := corpus.leak():
+            _warn(leak)
         if corpus.starter:
             _announce(
                 "starter data",
@@ -163,6 +178,10 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 def _announce(caveat: str, words: str) -> None:
     outputs.add_caveat(caveat)
+    _warn(words)
+
+
+def _warn(words: str) -> None:
     display({"text/plain": words, "text/html": outputs.banner(words, "#de8f05")}, raw=True)
 
 

@@ -77,6 +77,8 @@ def kernel_environment(budget: str, real_data: bool = False, seed: int | None = 
     mirror = environment.get("LABKIT_DATA_MIRROR")
     if mirror and "://" not in mirror:
         environment["LABKIT_DATA_MIRROR"] = str(Path(mirror).expanduser().resolve())
+    if real_data:
+        environment["LABKIT_FRESH"] = "1"
     if real_data and budget != "smoke":
         environment["LABKIT_REAL_DATA"] = "1"
     if seed is not None:

@@ -35,6 +35,7 @@ class History:
     validations: list[Validation] = field(default_factory=list)
     seconds: float = 0.0
     ending: str = ""  # "finished", "stopped early" or "interrupted"
+    remark: str = field(default="", compare=False)  # what a checkpoint had to do with it
 
     @property
     def best(self) -> Validation:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count, islice
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,8 @@ from torch import Tensor, nn
 from labkit import settings
 from labkit.data.batching import Batch, Batches
 from labkit.models.output import Loss
+from labkit.training import checkpoints as stored_runs
+from labkit.training.checkpoints import Checkpoint, Run
 from labkit.training.history import History, Score, Validation
 from labkit.training.optimiser import Recipe
 from labkit.training.processor import prepare_processor
@@ -85,61 +88,72 @@ def train(
     seed: int | None = None,
     label: str | None = "Training",
     on_validation: Callable[[Validation], None] | None = None,
+    checkpoints: str | Path | None = None,
 ) -> History:
     """Train `model` in place, and leave it in eval mode with its best-validation weights.
 
     That also holds after an interrupt, which ends the run without an error, and after `Diverged`.
     `seed` fixes the order of batches and the dropout. `label=None` hides the progress display.
+
+    With a folder for `checkpoints`, the same call goes on where it was stopped, or returns at once if it had ended.
+    A notebook has such a folder by default, except for a run with `on_validation`, whose calls would be missed.
     """
     seed = settings.seed() if seed is None else seed
     torch.manual_seed(seed)
     prepare_processor()
     model.to(settings.device()).train()
-    optimisers = recipe.optimisers(model)
-    rates = [(group, group["lr"]) for optimiser in optimisers for group in optimiser.param_groups]
     history = History(recipe.steps or recipe.epochs * len(batches), len(batches))
-    progress, began = Progress(label, history), time.perf_counter()
-    kept, seen = _snapshot(model), 0
+    run = Run(model, recipe.optimisers(model), history, _snapshot(model))
+    folder = checkpoints or (None if on_validation else stored_runs.automatic)
+    checkpoint = Checkpoint(folder, run, batches, valid, recipe, loss, seed)
+    checkpoint.restore()
+    rates = [(group, group["lr"]) for optimiser in run.optimisers for group in optimiser.param_groups]
+    progress, began = Progress(label, history), time.perf_counter() - history.seconds
+
+    def learn(batch: Batch, step: int) -> None:
+        result = _measure(model, batch, loss)
+        run.seen += result.size
+        model.zero_grad()
+        (result.total / (run.seen / step)).backward()  # by the average size: a small batch counts for little
+        norm = nn.utils.clip_grad_norm_(model.parameters(), recipe.clip, foreach=True)
+        if not (result.total.isfinite() and norm.isfinite()):
+            raise _diverged("gradient" if result.total.isfinite() else "loss", step)
+        for group, rate in rates:
+            group["lr"] = rate * recipe.schedule(step - 1, history.steps, history.seconds)
+        for optimiser in run.optimisers:
+            optimiser.step()
+        history.losses.append(result.total.item() / result.size)
+        history.seconds = time.perf_counter() - began
 
     def validate() -> None:
-        nonlocal kept
         step, score = len(history.losses), evaluate(model, valid, loss)
         if not math.isfinite(score.loss):
             raise _diverged("validation loss", step)
         recent = history.losses[history.validations[-1].step if history.validations else 0 :]
-        seconds = time.perf_counter() - began
-        latest = Validation(step, step / len(batches), seconds, sum(recent) / len(recent), score)
+        history.seconds = time.perf_counter() - began
+        latest = Validation(step, step / len(batches), history.seconds, sum(recent) / len(recent), score)
         if not history.validations or score.loss < history.best.score.loss:
-            kept = _snapshot(model)
+            run.kept = _snapshot(model)
         history.validations.append(latest)
         if on_validation:
             on_validation(latest)
 
-    epochs = (batch for epoch in count() for batch in batches.shuffled(seed * 100_003 + epoch))
+    epochs_done, steps_done = divmod(len(history.losses), len(batches))
+    epochs = (batch for epoch in count(epochs_done) for batch in batches.shuffled(seed * 100_003 + epoch))
+    remaining = islice(epochs, steps_done, None)
     try:
-        for step, batch in enumerate(islice(epochs, history.steps), 1):
-            result = _measure(model, batch, loss)
-            seen += result.size
-            model.zero_grad()
-            (result.total / (seen / step)).backward()  # by the average size: a small batch counts for little
-            norm = nn.utils.clip_grad_norm_(model.parameters(), recipe.clip, foreach=True)
-            if not (result.total.isfinite() and norm.isfinite()):
-                raise _diverged("gradient" if result.total.isfinite() else "loss", step)
-            for group, rate in rates:
-                group["lr"] = rate * recipe.schedule(step - 1, history.steps, history.seconds)
-            for optimiser in optimisers:
-                optimiser.step()
-            history.losses.append(result.total.item() / result.size)
-            history.seconds = time.perf_counter() - began
+        while not history.ending:
+            step = len(history.losses) + 1
+            learn(next(remaining), step)
             if recipe.seconds and history.seconds >= recipe.seconds:
                 history.steps = step
             if step % (recipe.validate_every or len(batches)) == 0 or step == history.steps:
                 validate()
                 stale = sum(validation.step > history.best.step for validation in history.validations)
                 if step == history.steps or (recipe.patience and stale >= recipe.patience):
-                    break
+                    history.ending = "finished" if step == history.steps else "stopped early"
+            checkpoint.save_if_due()
             progress.update()
-        history.ending = "finished" if len(history.losses) == history.steps else "stopped early"
     except KeyboardInterrupt:
         history.ending = "interrupted"
         if _raise_interrupts.get():
@@ -147,17 +161,16 @@ def train(
         if len(history.losses) > (history.validations[-1].step if history.validations else 0):
             validate()
     finally:
-        model.load_state_dict(kept)
+        model.load_state_dict(run.kept, strict=False)
         model.zero_grad()
         model.eval()
         history.ending = history.ending or "stopped early"
-        history.seconds = time.perf_counter() - began
         progress.update()
     return history
 
 
 def _snapshot(model: nn.Module) -> dict[str, Tensor]:
-    return {name: value.clone() for name, value in model.state_dict().items()}
+    return {name: value.clone() for name, value in stored_runs.weights(model).items()}
 
 
 def _diverged(what: str, step: int) -> Diverged:

@@ -30,7 +30,7 @@ def describe(label: str, history: History) -> str:
         )
     if history.validations:
         words += f", best validation loss {history.best.score.loss:.3f} at step {history.best.step}"
-    return words
+    return f"{words} ({history.remark})" if history.remark else words
 
 
 def _curve(history: History) -> str:
