@@ -17,7 +17,7 @@ from labkit.settings import UsageError
 
 
 def open_lab(args: argparse.Namespace) -> int:
-    work = settings.ROOT / "work"
+    work = (settings.ROOT if settings.IN_CHECKOUT else Path.cwd()) / "work"
     for line in handouts.hand_out(work):
         print(line, flush=True)
     command = [sys.executable, "-m", "jupyterlab", "index.ipynb"]
@@ -37,7 +37,8 @@ def handout(args: argparse.Namespace) -> int:
 
 
 def test(args: argparse.Namespace) -> int:
-    return testing.run_pytest([settings.ROOT / "tests", *notebooks.find()], "smoke", ["-q"])
+    tests = [settings.ROOT / "tests"] if settings.IN_CHECKOUT else []  # a wheel holds only the notebooks
+    return testing.run_pytest([*tests, *notebooks.find()], "smoke", ["-q"])
 
 
 def verify(args: argparse.Namespace) -> int:
@@ -96,6 +97,10 @@ def bench(args: argparse.Namespace) -> int:
 def store(args: argparse.Namespace) -> int:
     from labkit.course import stored
 
+    if not settings.IN_CHECKOUT:
+        raise UsageError(
+            "`store` rewrites the course's own notebooks, so it works only in a clone of the repository."
+        )
     paths = notebooks.find(args.parts)
     notebooks.fetch_data(paths)
     for path in paths:

@@ -4,11 +4,15 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import platformdirs
+
 if TYPE_CHECKING:
     import torch
 
 BUDGETS = ("smoke", "lab", "full")
-ROOT = Path(__file__).resolve().parent.parent
+PACKAGE = Path(__file__).resolve().parent
+IN_CHECKOUT = not (PACKAGE / "bundled").is_dir()
+ROOT = PACKAGE.parent if IN_CHECKOUT else PACKAGE / "bundled"  # holds notebooks/ and data/manifest.json
 
 
 class LabkitError(Exception):
@@ -51,5 +55,15 @@ def starter_allowed() -> bool:
     return os.environ.get("LABKIT_REAL_DATA") != "1"
 
 
+def fresh() -> bool:
+    """True while a command that tests or judges is running the notebook, so that no earlier run may be used."""
+    return os.environ.get("LABKIT_FRESH") == "1" or not starter_allowed()
+
+
 def downloads() -> Path:
-    return Path(os.environ.get("LABKIT_DATA_DIR") or ROOT / "data" / "downloads")
+    usual = (
+        ROOT / "data" / "downloads"
+        if IN_CHECKOUT
+        else platformdirs.user_cache_path("labkit", appauthor=False)
+    )
+    return Path(os.environ.get("LABKIT_DATA_DIR") or usual)

@@ -6,7 +6,7 @@ from labkit.models.one_sided import LanguageModel, Stack
 from labkit.models.output import Loss, cross_entropy
 from labkit.models.positions import causal_mask, rotate, sinusoids
 from labkit.models.pretrained import Classifier, Pretrained
-from labkit.models.recurrent import GRUTranslator, LSTMTranslator
+from labkit.models.recurrent import GRUTranslator, LSTMTranslator, pack
 from labkit.models.scalar import scalar_lstm
 from labkit.models.seq2seq import Seq2Seq
 from labkit.models.stock import StockTransformer
@@ -39,6 +39,7 @@ __all__ = [
     "census",
     "cross_entropy",
     "one_head_transformer",
+    "pack",
     "rotate",
     "scalar_lstm",
     "sinusoids",

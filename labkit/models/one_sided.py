@@ -94,9 +94,8 @@ class LanguageModel(Network):
     def __init__(self, body: Stack, smoothing: float = 0.1) -> None:
         super().__init__()
         self.body, self.smoothing = body, smoothing
-        self.readout = nn.Linear(
-            body.width, body.width, bias=False
-        )  # without it, a token would predict itself
+        # Without it, a token would predict itself.
+        self.readout = nn.Linear(body.width, body.width, bias=False)
         nn.init.zeros_(self.readout.weight)
 
     @property

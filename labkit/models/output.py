@@ -115,9 +115,8 @@ class TiedEmbedding(Embedding):
             table, bias, boost = self.table(drawn), bias[drawn], -chances[drawn].log()
             places = torch.searchsorted(drawn, targets)
         total = ChunkedCrossEntropy.apply(features, table, bias + boost, places)
-        if (
-            self.smoothing
-        ):  # it adds the right token's logit minus the mean logit, and a mean needs no softmax
+        # Smoothing adds the right token's logit minus the mean logit, and a mean needs no softmax.
+        if self.smoothing:
             rows = F.embedding(places, table) - table.mean(0)
             total = total + self.smoothing * ((features * rows).sum() + (bias[places] - bias.mean()).sum())
         return Loss(total, len(targets))

@@ -24,9 +24,8 @@ class Pretrained(nn.Module):
 
         transformers.logging.set_verbosity_error()  # it would list the unused weights of the dropped head
         transformers.logging.disable_progress_bar()
-        network = transformers.AutoModel.from_pretrained(
-            name, attn_implementation="eager"
-        )  # eager gives maps
+        # Eager gives maps.
+        network = transformers.AutoModel.from_pretrained(name, attn_implementation="eager")
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, add_prefix_space=True)
 
         def tokenise(text: str) -> tuple[list[int], list[str]]:

@@ -5,12 +5,21 @@ from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 from labkit.data.text import Vocabulary
 from labkit.models.attention import SingleQueryAttention
 from labkit.models.dropout import Dropout
 from labkit.models.output import Embedding, TiedEmbedding
 from labkit.models.seq2seq import Maps, Seq2Seq, State
+
+
+def pack(x: Tensor, lengths: Sequence[int] | Tensor) -> PackedSequence:
+    """A padded batch (B, T, width) in the form that makes an LSTM or GRU stop at each row's own end.
+
+    The lengths may be in any order and on any device; torch itself wants them sorted, and on the CPU.
+    """
+    return pack_padded_sequence(x, torch.as_tensor(lengths).cpu(), batch_first=True, enforce_sorted=False)
 
 
 def for_each_step(attention: nn.Module, queries: Tensor, memory: Tensor) -> Sequence[Tensor]:

@@ -38,9 +38,8 @@ class Kernel:
         self.limits = limits
         self.manager = _Manager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
         self.manager.prefix, self.manager.connection_file = prefix, str(scratch / "kernel.json")
-        if (
-            os.name == "posix"
-        ):  # sockets in the scratch folder need no network, and signals do not enter a sandbox
+        # Sockets in the scratch folder need no network, and signals do not enter a sandbox.
+        if os.name == "posix":
             self.manager.transport, self.manager.ip = "ipc", str(scratch / "socket")
             self.manager.kernel_spec.interrupt_mode = "message"  # type: ignore[union-attr]
         self.manager.start_kernel(

@@ -40,7 +40,7 @@ class Job:
 
 @cache
 def course_fingerprint() -> str:
-    files = [*sorted((settings.ROOT / "labkit").rglob("*.py")), *notebooks.find()]
+    files = [*sorted(settings.PACKAGE.rglob("*.py")), *notebooks.find()]
     return hashlib.sha256(b"".join(path.read_bytes().replace(b"\r", b"") for path in files)).hexdigest()
 
 

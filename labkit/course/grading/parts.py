@@ -96,13 +96,22 @@ def lines_of(notebook: NotebookNode) -> set[str]:
     }
 
 
+@cache
+def _own_lines() -> dict[str, set[str]]:
+    """For each part, the lines that no other part has."""
+    lines = {name: lines_of(part.handout) for name, part in course().items()}
+    return {
+        name: own.difference(*(lines[other] for other in lines if other != name))
+        for name, own in lines.items()
+    }
+
+
 def recognise(notebook: NotebookNode) -> Part | None:
     """The part whose answers it defines or checks, and whose text it shares. Names and metadata play no part."""
     lines, code = lines_of(notebook), "\n".join(cell.source for cell in notebook.cells)
-    own = {name: lines_of(part.handout) for name, part in course().items()}
 
     def likeness(part: Part) -> int:
-        shared = (own[part.name] & lines).difference(*(own[name] for name in own if name != part.name))
+        shared = _own_lines()[part.name] & lines
         return len(shared) + sum(
             10 * (defines(code, t.answer) + (f'"{t.exercise}"' in code)) for t in part.tasks
         )

@@ -25,9 +25,8 @@ class Row:
     exercises: dict[str, dict[str, Any]] = field(default_factory=dict)
     points: float = 0
     written: dict[str, str] = field(default_factory=dict)
-    marks: dict[str, tuple[float | None, str]] = field(
-        default_factory=dict
-    )  # by question: the mark and the comment
+    # By question: the mark and the comment.
+    marks: dict[str, tuple[float | None, str]] = field(default_factory=dict)
 
     @property
     def tasks(self) -> list[parts.Task]:

@@ -30,7 +30,7 @@ def command(scratch: Path, hidden: Iterable[str] = ()) -> list[str]:
         *(p for p in sys.path if p.endswith(("site-packages", "dist-packages"))),
     }
     course = (
-        settings.ROOT / "labkit",
+        settings.PACKAGE,
         settings.ROOT / "data" / "manifest.json",
         settings.downloads().resolve(),
         _hub(),
@@ -41,8 +41,10 @@ def command(scratch: Path, hidden: Iterable[str] = ()) -> list[str]:
     for path in visible:
         words += ["--ro-bind-try", str(path), str(path)]
     for path in (Path(each).resolve() for each in (str(notebooks.FOLDER), *hidden)):
-        if path.exists() and any(path.is_relative_to(shown) for shown in visible):
-            words += ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
+        above = (shown for shown in visible if path.exists() and path.is_relative_to(shown.resolve()))
+        # Through links too.
+        for place in sorted({str(shown / path.relative_to(shown.resolve())) for shown in above}):
+            words += ["--tmpfs", place] if path.is_dir() else ["--ro-bind", os.devnull, place]
     return [
         *words,
         "--bind",
@@ -87,4 +89,4 @@ def environment(scratch: Path, budget: str, seed: int) -> dict[str, str]:
         "OMP_NUM_THREADS": "1",
         "LABKIT_DEVICE": "cpu",
     }
-    return kept | homes | others | {"PYTHONPATH": str(settings.ROOT), "PYTHONUTF8": "1"}
+    return kept | homes | others | {"PYTHONPATH": str(settings.PACKAGE.parent), "PYTHONUTF8": "1"}

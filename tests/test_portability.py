@@ -1,0 +1,113 @@
+"""Faults of other courses that only show on someone else's machine."""
+
+import ast
+import multiprocessing
+import os
+import re
+import socket
+import sys
+
+import pytest
+import torch
+from nbformat.v4 import new_code_cell, new_notebook
+
+from labkit import data, models, settings, training
+from labkit.course import notebooks
+
+DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+
+
+def sources():
+    yield from ((path.name, path.read_text(encoding="utf-8")) for path in settings.PACKAGE.rglob("*.py"))
+    for path in notebooks.find():
+        yield (
+            path.name,
+            "\n".join(cell.source for cell in notebooks.read(path).cells if cell.cell_type == "code"),
+        )
+
+
+def calls():
+    return [
+        (name, node)
+        for name, text in sources()
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Call)
+    ]
+
+
+def test_every_text_file_is_opened_with_an_encoding():
+    opening = [
+        (name, ast.unparse(call))
+        for name, call in calls()
+        if re.search(r"(^|\.)(open|read_text|write_text)$", ast.unparse(call.func))
+    ]
+    # Labkit's own, and those that give bytes.
+    ours = (
+        "read_text(",
+        "write_text(",
+        "files.write_text(",
+        "archive.open(",
+        "Image.open(",
+    )
+    unstated = [
+        each
+        for each in opening
+        if not each[1].startswith(ours) and not re.search(r"encoding=|'[rwa]\+?b'", each[1])
+    ]
+    assert len(opening) > 10 and not unstated
+
+
+def test_nothing_is_unpickled_and_no_device_or_loader_is_hard_coded():
+    banned = r"(torch\.load|pickle\.loads?|DataLoader|\.cuda|nltk\.download|spacy\.load)$"
+    assert not [
+        (name, ast.unparse(call)) for name, call in calls() if re.search(banned, ast.unparse(call.func))
+    ]
+    assert not [
+        (name, text)
+        for name, call in calls()
+        if re.search(r"(\.to\(|device=)'(cuda|mps)", text := ast.unparse(call))
+    ]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_packing_takes_lengths_in_any_order_and_on_any_device(device):
+    lstm, x, lengths = (
+        torch.nn.LSTM(2, 3, batch_first=True).to(device),
+        torch.randn(3, 5, 2, device=device),
+        [2, 5, 1],
+    )
+    expected = lstm(x)[0][range(3), [length - 1 for length in lengths]]
+    for given in (lengths, torch.tensor(lengths, device=device)):
+        torch.testing.assert_close(lstm(models.pack(x, given))[1][0][0], expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_mask_works_in_half_precision(dtype):
+    x = torch.randn(1, 2, 4, 8).to(dtype)
+    mixed, weights = models.attend(x, x, x, models.causal_mask(4))
+    assert mixed.isfinite().all() and not weights.triu(1).any() and weights.dtype == dtype
+
+
+def test_tokenising_and_training_need_no_download_and_no_second_process(monkeypatch):
+    for owner, name in (
+        (socket.socket, "connect"),
+        (multiprocessing.process.BaseProcess, "start"),
+        (os, "fork"),
+    ):
+        monkeypatch.setattr(
+            owner, name, lambda *_, name=name: pytest.fail(f"{name} was called"), raising=False
+        )
+    words = data.Vocabulary(["We can't wait."], data.treebank_tokens)
+    translator = training.Translator(models.Transformer(words, words, 8, 2), words, words)
+    batches = translator.batches([("We wait.", "wait")])
+    assert (
+        "n't" in words
+        and training.train(translator.model, batches, batches, training.Recipe()).ending == "finished"
+    )
+
+
+def test_a_notebook_runs_in_this_interpreter_whatever_kernel_it_names():
+    private = {"kernelspec": {"name": "my-own-env", "display_name": "Mine"}}
+    notebook = new_notebook(cells=[new_code_cell("import sys; print(sys.executable)")], metadata=private)
+    assert notebooks.execute(notebook, notebooks.kernel_environment("smoke")) is None
+    assert notebook.cells[0].outputs[0].text.strip() == sys.executable

@@ -1,0 +1,56 @@
+"""labkit installed from a wheel, far from the checkout, under a path with a space and an accent."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from hatchling.builders.wheel import WheelBuilder
+
+from labkit import settings
+from labkit.course import notebooks
+from labkit.course.grading import sandbox
+
+
+def test_a_wheel_hands_out_and_grades_and_hides_its_answers(tmp_path):
+    home, site = tmp_path / "José M", tmp_path / "José M" / "site-packages"
+    (wheel,) = WheelBuilder(str(settings.ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site)
+        assert not [name for name in archive.namelist() if "downloads" in name or name.startswith("tests")]
+    environment = os.environ | {"PYTHONPATH": str(site), "XDG_CACHE_HOME": str(home / "cache")}
+    del environment["LABKIT_DATA_DIR"]
+
+    def python(*arguments):
+        done = subprocess.run(
+            [sys.executable, *arguments], cwd=home, env=environment | {"PYTHONUTF8": "1"}, capture_output=True
+        )
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout.decode()
+
+    found = python("-c", "from labkit import settings; print(settings.ROOT, settings.downloads(), sep='\\n')")
+    root, downloads = map(Path, found.splitlines())
+    assert (
+        root.is_relative_to(site)
+        and downloads.name in ("labkit", "Cache")
+        and not downloads.is_relative_to(site)
+    )
+
+    python("-m", "labkit", "handout", "work")
+    assert len(list((home / "work").iterdir())) == len(notebooks.find()) + 1
+
+    (home / "in" / "ann").mkdir(parents=True)
+    submission = Path(shutil.copy(*notebooks.find(["3a"]), home / "in" / "ann"))
+    notebook = json.loads(submission.read_bytes())
+    if not sandbox.obstacle():  # she loses her marks if she can see the worked notebooks
+        peek = f"import glob; assert not glob.glob({str(root / 'notebooks' / '*')!r})\n"
+        next(cell for cell in notebook["cells"] if cell["cell_type"] == "code")["source"].insert(0, peek)
+    submission.write_text(json.dumps(notebook), encoding="utf-8")
+    python("-m", "labkit", "grade", "in", "--out", "marks", "--budget", "smoke")
+    with open(home / "marks" / "grades.csv", encoding="utf-8-sig", newline="") as file:
+        (row,) = csv.DictReader(file)
+    assert float(row["points"]) == float(row["max_points"]) == 5
