@@ -11,7 +11,7 @@ class Network(nn.Module):
 
     made: "partial[Any]"
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         network = super().__new__(cls)
         network.made = partial(cls, *args, **kwargs)
         return network

@@ -49,7 +49,9 @@ def test_a_tagger_and_a_language_model_come_back(tmp_path):
 
     vocabulary, ids = data.Vocabulary(["a b c"]), torch.tensor([[4, 5, 6]])
     model = stirred(
-        models.LanguageModel(models.Stack(vocabulary, allowed=models.causal_mask, frequencies=[1] * 7))
+        models.LanguageModel(
+            models.Stack(vocabulary, cls=False, allowed=models.causal_mask, frequencies=[1] * 7)
+        )
     )
     loaded = labkit.load(labkit.save(model, tmp_path))
     assert torch.equal(loaded.cpu()(ids), model(ids)) and loaded.body.vocabulary.encode("c") == [6]
