@@ -58,3 +58,14 @@ class TaggingNetwork(Network):
 
     def loss(self, words: Tensor, pieces: Tensor, tags: Tensor) -> Loss:
         return cross_entropy(self(words, pieces).flatten(0, 1), tags.flatten())
+
+
+class Committee(Network):
+    """Averages the chances that several trained networks give. Their errors differ, so some cancel."""
+
+    def __init__(self, *members: nn.Module) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return torch.stack([member(*inputs).softmax(-1) for member in self.members]).mean(0).log()

@@ -33,8 +33,10 @@ def fingerprint(*things: Any) -> str:
     try:
         for piece in _Walk().pieces(things):
             total.update(piece.encode(errors="backslashreplace") + b"\0" if isinstance(piece, str) else piece)
-    except RecursionError:
-        raise Opaque("a deeply nested value") from None
+    except Opaque:
+        raise
+    except Exception as error:  # the walk meets any object at all, and must never stop the training
+        raise Opaque(f"a value that raised {type(error).__name__}") from None
     return total.hexdigest()[:32]
 
 
@@ -152,10 +154,7 @@ class _Walk:
             raise Opaque(f"a {type(thing).__name__}") from None
 
     def _function(self, function: FunctionType) -> tuple[Any, ...]:
-        try:
-            enclosed = tuple(cell.cell_contents for cell in function.__closure__ or ())
-        except ValueError:
-            raise Opaque(function.__name__) from None
+        enclosed = tuple(cell.cell_contents for cell in function.__closure__ or ())
         if _is_installed(function.__globals__.get("__name__")):
             return function.__module__, function.__qualname__, enclosed
         used = [

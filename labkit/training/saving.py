@@ -14,7 +14,7 @@ from torch import nn
 from labkit import data, models, settings
 from labkit.data.subwords import Pieces
 from labkit.models.network import Network
-from labkit.models.tagging import BiLSTM, TaggingNetwork
+from labkit.models.tagging import BiLSTM, Committee, TaggingNetwork
 from labkit.settings import LabkitError
 from labkit.training import archive
 from labkit.training.tagger import Tagger, lowercased, spelling
@@ -26,7 +26,7 @@ PARTS: dict[str, Any] = {
     part.__name__: part
     for part in (
         *(models.Transformer, models.StockTransformer, models.GRUTranslator, models.LSTMTranslator),
-        *(models.one_head_transformer, models.Stack, models.LanguageModel, TaggingNetwork, BiLSTM),
+        *(models.one_head_transformer, models.Stack, models.LanguageModel, TaggingNetwork, BiLSTM, Committee),
         *(models.EncoderLayer, models.DecoderLayer, models.MultiHeadAttention, models.SingleQueryAttention),
         *(models.sinusoids, models.rotate, models.causal_mask, nn.LSTMCell),
         *(str.split, list, data.tokenise, data.treebank_tokens, lowercased, spelling),

@@ -10,6 +10,7 @@ from labkit import data, models, settings, training
 from labkit.course.bench.runner import Result
 from labkit.course.bench.translation import SCORING, allowance, scores
 from labkit.models.attention import MultiHeadAttention
+from labkit.models.tagging import Committee
 
 
 def _steps(steps: int) -> int:
@@ -28,24 +29,31 @@ def _tagging(corpus: data.Corpus, tagger: training.Tagger, began: float, protoco
 
 
 def tagger(corpus: data.Corpus) -> Result:
+    """One network's accuracy levels off within a minute, so the three minutes go to three."""
     began = time.perf_counter()
     made = training.Tagger(
-        corpus["train"], characters=True, layers=2, hidden_size=96, dropout=0.3, word_dropout=0.2
+        corpus["train"], characters=True, layers=2, hidden_size=80, dropout=0.3, word_dropout=0.25
     )
     batches = made.batches(corpus["train"]), made.batches(corpus["valid"], 4000)
-    left = max(allowance(178) - (time.perf_counter() - began), 0.1)
-    recipe = training.Recipe(
-        14,
-        rate=0.01,
-        weight_decay=0.1,
-        validate_every=10**6,
-        seconds=left,
-        orthogonalise=training.orthogonalise_quickly,
+    members, alone = [made.model.made() for _ in range(3)], []
+    for index, member in enumerate(members):
+        share = (allowance(179) - (time.perf_counter() - began)) / (len(members) - index)
+        recipe = training.Recipe(
+            epochs=8,
+            seconds=max(share - 2, 0.1),
+            rate=0.02,
+            weight_decay=0.1,
+            validate_every=10**6,
+            orthogonalise=training.orthogonalise_quickly,
+        )
+        history = training.train(member, *batches, recipe, seed=len(members) * settings.seed() + index)
+        alone.append(history.best.score.accuracy or 0)
+    made.model = Committee(*members)  # type: ignore[assignment]
+    result = _tagging(
+        corpus, made, began, "The mean of three two-layer BiLSTMs on words and spelling, within 3 minutes"
     )
-    training.train(made.model, *batches, recipe)
-    return _tagging(
-        corpus, made, began, "A two-layer BiLSTM on words and their spelling, trained for at most 3 minutes"
-    )
+    result.figures["validation_accuracy_of_one"] = sum(alone) / len(alone)
+    return result
 
 
 def lab1(corpus: data.Corpus) -> Result:

@@ -79,6 +79,7 @@ def _run(
     """One seed's figures, and its circumstances. This is the whole life of a process, so the peak memory is its own."""
     os.environ.update(LABKIT_BUDGET=budget, LABKIT_REAL_DATA="1", LABKIT_FRESH="1", LABKIT_SEED=str(seed))
     import torch
+    import torch._dynamo  # every optimiser imports it, and those seconds are no part of training
 
     import labkit
 
