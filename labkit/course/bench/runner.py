@@ -82,9 +82,11 @@ def _run(
     import torch._dynamo  # every optimiser imports it, and those seconds are no part of training
 
     import labkit
+    from labkit.data import corpora
 
     module, _, name = entry.function.partition(".")
-    function, corpus = getattr(import_module(f"{__package__}.{module}"), name), labkit.data.load(entry.corpus)
+    function = getattr(import_module(f"{__package__}.{module}"), name)
+    corpus = corpora.read(entry.corpus, {})
     torch.manual_seed(seed)
     began = time.perf_counter()
     result = function(corpus, *entry.arguments)
@@ -95,6 +97,7 @@ def _run(
     return figures | {"peak_memory_mb": _peak_megabytes()}, {
         "protocol": result.protocol,
         "data": repr(corpus),
+        "leak": corpus.leak(),
         "threads": torch.get_num_threads(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "versions": {"labkit": __version__, "torch": torch.__version__, "python": platform.python_version()},
