@@ -9,8 +9,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 class Bundle(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         root = Path(self.root)
-        if (
-            version != "editable"
-        ):  # there, a second copy of the answers would be in sight of the grader's sandbox
+        # In an editable install, a second copy of the answers would be in sight of the grader's sandbox.
+        if version != "editable":
             for path in (*root.glob("notebooks/*.ipynb"), root / "data" / "manifest.json"):
                 build_data["force_include"][str(path)] = f"labkit/bundled/{path.relative_to(root).as_posix()}"

@@ -10,6 +10,7 @@ from torch import Tensor
 from labkit.checks.formulas import Variant, judge, judge_values
 from labkit.checks.registry import Exercise
 from labkit.checks.trial import Trial
+from labkit.training.optimiser import orthogonalise
 
 
 def padding_share(batches: Sequence[Sequence[int]]) -> float:
@@ -46,19 +47,16 @@ def _probe_padding(trial: Trial) -> None:
     judge(trial, ["the share of padding"], cases, padding_share, variants)
 
 
-def _iterate(x: Tensor, steps: int = 5) -> Tensor:
-    for _ in range(steps):
+def _iterate(x: Tensor) -> Tensor:
+    """The five steps alone, for answers that scale the matrices wrongly or not at all."""
+    for _ in range(5):
         gram = x @ x.mT
         x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
     return x
 
 
-def _scaled(matrices: Tensor, steps: int = 5) -> Tensor:
-    return _iterate(matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7), steps)
-
-
 def newton_schulz(matrices: Tensor) -> Tensor:
-    return _scaled(matrices)
+    return orthogonalise(matrices)
 
 
 def _probe_newton_schulz(trial: Trial) -> None:
@@ -76,7 +74,7 @@ def _probe_newton_schulz(trial: Trial) -> None:
         *(
             Variant(
                 "wrong_step_count",
-                partial(_scaled, steps=steps),
+                partial(orthogonalise, steps=steps),
                 f"That is the result after {steps} step(s), not five.",
             )
             for steps in (0, 1, 2, 3, 4, 6)

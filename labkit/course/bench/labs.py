@@ -17,6 +17,13 @@ def _steps(steps: int) -> int:
     return 4 if settings.budget() == "smoke" else steps
 
 
+def _tagger_of_1c(corpus: data.Corpus) -> tuple[training.Tagger, tuple[data.Batches, data.Batches]]:
+    made = training.Tagger(
+        corpus["train"], characters=True, layers=2, hidden_size=80, dropout=0.3, word_dropout=0.25
+    )
+    return made, (made.batches(corpus["train"]), made.batches(corpus["valid"], 4000))
+
+
 def _tagging(corpus: data.Corpus, tagger: training.Tagger, began: float, protocol: str) -> Result:
     figures = {"training_seconds": time.perf_counter() - began}
     for name, part in (("accuracy", "test"), ("validation_accuracy", "valid")):
@@ -31,10 +38,7 @@ def _tagging(corpus: data.Corpus, tagger: training.Tagger, began: float, protoco
 def tagger(corpus: data.Corpus) -> Result:
     """One network's accuracy levels off within a minute, so the three minutes go to three."""
     began = time.perf_counter()
-    made = training.Tagger(
-        corpus["train"], characters=True, layers=2, hidden_size=80, dropout=0.3, word_dropout=0.25
-    )
-    batches = made.batches(corpus["train"]), made.batches(corpus["valid"], 4000)
+    made, batches = _tagger_of_1c(corpus)
     members, alone = [made.model.made() for _ in range(3)], []
     for index, member in enumerate(members):
         share = (allowance(179) - (time.perf_counter() - began)) / (len(members) - index)
@@ -58,10 +62,7 @@ def tagger(corpus: data.Corpus) -> Result:
 
 def lab1(corpus: data.Corpus) -> Result:
     began = time.perf_counter()
-    made = training.Tagger(
-        corpus["train"], characters=True, layers=2, hidden_size=80, dropout=0.3, word_dropout=0.25
-    )
-    batches = made.batches(corpus["train"]), made.batches(corpus["valid"], 4000)
+    made, batches = _tagger_of_1c(corpus)
     recipe = training.Recipe(steps=_steps(4 * len(batches[0])), rate=0.02, weight_decay=0.1)
     training.train(made.model, *batches, recipe)
     return _tagging(corpus, made, began, "The tagger of 1c")

@@ -77,7 +77,7 @@ def _run(
     entry: Entry, seed: int, budget: str, folder: Path | None
 ) -> tuple[dict[str, float], dict[str, Any]]:
     """One seed's figures, and its circumstances. This is the whole life of a process, so the peak memory is its own."""
-    os.environ.update(LABKIT_BUDGET=budget, LABKIT_REAL_DATA="1", LABKIT_FRESH="1", LABKIT_SEED=str(seed))
+    os.environ.update(LABKIT_BUDGET=budget, LABKIT_REAL_DATA="1", LABKIT_SEED=str(seed))
     import torch
     import torch._dynamo  # every optimiser imports it, and those seconds are no part of training
 

@@ -15,7 +15,6 @@ from labkit.course.bench.runner import Result
 from labkit.models.recurrent import for_each_step
 from labkit.training import speedrun as recipes
 
-Pairs = list[tuple[str, str]]
 SCORING = (
     "bleu: torchtext's corpus BLEU-4 on lowercased tokens against untouched references, on the test set; sacrebleu: "
     "cased and detokenised, raw text to raw text; training_seconds includes the vocabularies and validation"
@@ -26,14 +25,12 @@ def allowance(seconds: float) -> float:
     return seconds / 200 if settings.budget() == "smoke" else seconds
 
 
-def scores(
-    translator: training.Translator, corpus: data.Corpus, beam: int | None = None
-) -> tuple[dict[str, float], list[str]]:
+def scores(translator: training.Translator, corpus: data.Corpus) -> tuple[dict[str, float], list[str]]:
     sources, references = zip(*corpus["valid"], strict=True)
-    valid = training.original_bleu(translator.translate(sources, beam), references)
+    valid = training.original_bleu(translator.translate(sources), references)
     sources, references = zip(*corpus["test"], strict=True)
     began = time.perf_counter()
-    written = translator.translate(sources, beam)
+    written = translator.translate(sources)
     seconds = time.perf_counter() - began
     return {
         "bleu": training.original_bleu(written, references).score,
