@@ -13,13 +13,25 @@ def digest(*texts: str) -> str:
     return "k" + hashlib.sha256("\0".join(texts).encode(errors="replace")).hexdigest()[:12]
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What an export says of a hand-in."""
+
+    system: str = ""  # "canvas", "moodle", or neither
+    user: str = ""  # Canvas's user id, or its anonymous id, or Moodle's participant number
+    attachment: str = ""  # Canvas's id of the upload
+    late: bool = False  # Canvas's LATE
+    name: str = ""  # of the file, zip or folder at the top of the export, exactly as it stood there
+    anonymous: bool = False
+
+
 @dataclass
 class Row:
-    student: str
+    student: str  # the name shown, which gains the id if a namesake hands in
     file: str
     edition: Part | None = None  # what it is marked against
     status: str = "graded"  # or "superseded", "unreadable", "unrecognised", "missing", "failed"
-    looks: list[str] = field(default_factory=list)  # reasons for a person to look
+    looks: list[str] = field(default_factory=list)  # reasons for a person to look; never shown to the student
     remark: str = ""
     key: str = ""  # of its result in the cache
     exercises: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -27,6 +39,14 @@ class Row:
     written: dict[str, str] = field(default_factory=dict)
     # By question: the mark and the comment.
     marks: dict[str, tuple[float | None, str]] = field(default_factory=dict)
+    extra: str = ""  # what else the student wrote
+    person: str = ""  # the export's id; where there is none, the folder's or file's name
+    origin: Origin = Origin()
+    notebook: str = ""  # the copy of it that is kept, relative to the folder of marks
+    cells: list[dict[str, Any]] = field(default_factory=list, repr=False)  # as the grader ran them
+
+    def __post_init__(self) -> None:
+        self.person = self.person or self.student
 
     @property
     def part(self) -> str:
@@ -49,6 +69,19 @@ class Row:
         return sum(mark or 0 for mark, _ in self.marks.values())
 
     @property
+    def max_written(self) -> float:
+        return sum(question.points for question in self.questions)
+
+    @property
+    def total(self) -> float:
+        return self.points + self.written_points
+
+    @property
+    def max_total(self) -> float:
+        return self.max_points + self.max_written
+
+    @property
     def page(self) -> str:
-        name = re.sub(r"[^\w-]+", "_", self.student)[:40].strip("_")
-        return f"feedback/{name}-{digest(self.student)[1:7]}.html"
+        """The same whether or not a namesake hands in."""
+        name = re.sub(r"[^\w-]+", "_", self.student.removesuffix(f" ({self.person})"))[:40].strip("_")
+        return f"feedback/{name}-{digest(self.person)[1:7]}.html"
