@@ -1,0 +1,6 @@
+"""From marks to grades: the roster, the instructor's adjustments, and the files to upload. See docs/gradebook.md."""
+
+from labkit.grading.gradebook.book import apply
+from labkit.grading.gradebook.grades import Adjustment, Grade, Gradebook
+
+__all__ = ["Adjustment", "Grade", "Gradebook", "apply"]

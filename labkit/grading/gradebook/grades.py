@@ -1,0 +1,55 @@
+"""What the gradebook concludes, for the pages and the uploads."""
+
+from dataclasses import dataclass, field
+
+from labkit.grading.rows import Row
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """The student sees all of it; `str` gives it as one sentence."""
+
+    what: str  # "Late by 2 days"
+    reason: str
+    change: float = 0  # in the grade's points
+
+    def __str__(self) -> str:
+        change = f" ({round(self.change, 2):+g})" if round(self.change, 2) else ""
+        return f"{self.what}{change}: {self.reason}"
+
+
+@dataclass
+class Grade:
+    """One person's grade for one assignment."""
+
+    person: str  # as in `Row.person`
+    student: str
+    assignment: str  # its title
+    rows: list[Row] = field(default_factory=list)  # those that count
+    earned: float = 0  # before the adjustments
+    points: float | None = None  # after them; None if it is excused or held
+    out_of: float = 0
+    adjustments: list[Adjustment] = field(default_factory=list)
+    excused: bool = False
+    unmarked: int = 0  # written answers that `points` does not count yet
+    held: str = ""  # why a person must decide; for the marker alone
+
+
+@dataclass
+class Gradebook:
+    """All but `grades` are sentences or names for the marker alone."""
+
+    grades: list[Grade] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)  # on the roster, and handed in nothing
+    strangers: list[str] = field(default_factory=list)  # hand-ins that match nobody, each with the cause
+    problems: list[str] = field(
+        default_factory=list
+    )  # what else needs a person: held grades, unmatched lines
+    notes: list[str] = field(default_factory=list)  # what was done: which column, what scale
+
+    def of(self, person: str) -> list[Grade]:
+        return [
+            grade
+            for grade in self.grades
+            if grade.person == person or any(row.person == person for row in grade.rows)
+        ]
