@@ -17,7 +17,7 @@ from labkit import LabkitError, compat, hosted, settings
 PROJECT = tomllib.loads((settings.ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 EXTRAS = PROJECT["optional-dependencies"]
 # These run notebooks, and no notebook runs them.
-OUTSIDE_NOTEBOOKS = ("bench", "cli", "course", "grading")
+OUTSIDE_NOTEBOOKS = ("bench", "cli", "course", "grading", "markup.py")
 
 
 def parse(lines):
