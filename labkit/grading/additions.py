@@ -1,0 +1,143 @@
+"""What a cell of a submission holds that the course did not put there, as Markdown with its pictures."""
+
+import ast
+import hashlib
+import json
+import re
+import textwrap
+import warnings
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from typing import Any
+from urllib.parse import quote
+
+from nbformat import NotebookNode
+
+from labkit.course import handouts
+from labkit.course.parts import Part
+
+# Strings are matched too, so that a # inside one starts no comment.
+REMARK = re.compile(r"""#+(.*)|\"\"\"([\s\S]*?)\"\"\"|'''([\s\S]*?)'''|"((?:\\.|[^"\\\n])*)"|'((?:\\.|[^'\\\n])*)'""")
+PICTURES = ("image/png", "image/jpeg", "image/gif")
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _long_lines(source: str) -> set[str]:
+    return {line.strip() for line in source.split("\n") if len(line.strip()) > 25 and line[0] != "$"}
+
+
+def _remarks(code: str) -> list[str]:
+    """The comments, the strings in triple quotes, and any other string of several words."""
+    found = []
+    for match in REMARK.finditer(code):
+        group = match.lastindex or 0
+        if match[group].strip() and (group <= 3 or len(match[group].split()) > 2):
+            first, _, rest = match[group].partition("\n")
+            found.append(f"{first.strip()}\n{textwrap.dedent(rest)}".strip())
+    return found
+
+
+def _is_python(source: str) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(re.sub(r"(?m)^[%!].*", "", source))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True
+
+
+def _fenced(text: str, language: str = "") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.strip()}\n{fence}"
+
+
+def _inserted(source: str, original: str) -> str:
+    """The lines that the original lacks. Of a line that was only lengthened, the new words."""
+    old, new, kept = original.split("\n"), source.split("\n"), []
+    matcher = SequenceMatcher(None, [_plain(x) for x in old], [_plain(x) for x in new], autojunk=False)
+    for change, start, end, first, last in matcher.get_opcodes():
+        if change in ("insert", "replace"):
+            text = "\n".join(new[first:last])
+            for line in old[start:end]:
+                text = text.replace(line.strip(), "", 1) if len(line.strip()) > 10 else text
+            kept.append(text)
+    return "\n\n".join(kept)
+
+
+def _whole(value: object) -> str:
+    """A notebook may hold a text as a list of its lines."""
+    return "".join(map(str, value)) if isinstance(value, list) else str(value or "")
+
+
+class Additions:
+    """It is given a notebook's cells in order, and gathers their pictures in `attachments`."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.attachments: dict[str, Any] = {}
+        self.given = [(cell, _long_lines(cell.source)) for part in parts for cell in part.handout.cells]
+        ours = [cell for part in parts for cell in (*part.handout.cells, *part.worked.cells)]
+        self.sources = {_plain(cell.source): cell for cell in ours if handouts.BEGIN not in cell.source}
+        self.remarks = {line for cell in ours if cell.cell_type == "code" for line in _remarks(cell.source)}
+        self.pictures = [bundle for cell in ours for bundle in cell.get("attachments", {}).values()]
+        self.met: set[int] = set()
+
+    def original(self, cell: NotebookNode) -> NotebookNode | None:
+        """The course's cell that this is, or was made from. A later cell that quotes it is the student's own."""
+        if not cell.source.strip():
+            return None
+        found = self.sources.get(_plain(cell.source))
+        found = found or next((given for given, _ in self.given if given.get("id", 0) == cell.get("id")), None)
+        if not found:
+            shared = [
+                (sum(line in cell.source for line in lines), given)
+                for given, lines in self.given
+                if id(given) not in self.met
+            ]
+            count, best = max(shared, key=lambda pair: pair[0], default=(0, None))
+            found = best if count else None
+        self.met.add(id(found))
+        return found
+
+    def text(self, cell: NotebookNode, original: NotebookNode | None, is_answer: bool) -> str:
+        source = cell.source.replace(handouts.BEGIN, "").replace(handouts.END, "")
+        if original and _plain(source) == _plain(original.source):
+            return ""
+        if cell.cell_type == "code" and (is_answer or _is_python(source) or original):
+            return self._from_code(cell, source, is_answer)
+        return self._with_pictures(_inserted(source, original.source) if original else source, cell)
+
+    def _from_code(self, cell: NotebookNode, source: str, is_answer: bool) -> str:
+        if not is_answer:
+            return "\n".join(remark for remark in _remarks(source) if remark not in self.remarks)
+        if not REMARK.sub("", source).strip():
+            return "\n".join(_remarks(source)) or source
+        if not _is_python(source):
+            return source
+        shown = [_fenced(source, "python")]
+        for output in (each for each in cell.get("outputs", []) if isinstance(each, dict)):
+            data = output["data"] if isinstance(output.get("data"), dict) else {}
+            if kind := next((kind for kind in PICTURES if kind in data), None):
+                shown.append(f"![output]({self._attach({kind: data[kind]})})")
+            elif printed := _whole(output.get("text") or data.get("text/plain")):
+                shown.append(_fenced(printed[:5000]))
+        return "\n\n".join(shown)
+
+    def _with_pictures(self, text: str, cell: NotebookNode) -> str:
+        attachments = cell.get("attachments")
+        for name, bundle in attachments.items() if isinstance(attachments, dict) else ():
+            if isinstance(bundle, dict) and bundle not in self.pictures:
+                address = self._attach(bundle)
+                mention = rf"attachment:(?:{re.escape(name)}|{re.escape(quote(name))})(?![\w.-])"
+                text, mentions = re.subn(mention, address, text)
+                text += "" if mentions else f"\n\n![pasted picture]({address})"
+        return text
+
+    def _attach(self, bundle: dict[str, Any]) -> str:
+        """Named by content: every pasted picture is called image.png, and a new picture is a new answer."""
+        bundle = {kind: "".join(_whole(content).split()) for kind, content in bundle.items()}
+        name = "picture-" + hashlib.sha256(json.dumps(bundle, sort_keys=True).encode()).hexdigest()[:12]
+        self.attachments[name] = bundle
+        return f"attachment:{name}"

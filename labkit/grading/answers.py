@@ -1,0 +1,78 @@
+"""Find what a student wrote in a notebook: the answer to each question, and any other text that they added."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nbformat import NotebookNode
+
+from labkit.course.parts import Part, Question
+from labkit.grading.additions import Additions
+
+LABEL = re.compile(
+    r"^[ \t#*_>(-]*(?:(?:my )?answers? (?:to|for) )?(?:question|answer|ans|q|a(?=\d))[ .#]*(\d{1,3})(?!\d)",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class Written:
+    answers: dict[str, str]  # Markdown, by question
+    extra: str  # what belongs to no question
+    attachments: dict[str, Any]  # the pictures that those refer to, as a cell holds them
+
+
+def _labelled(text: str, part: Part) -> Iterator[tuple[Question | None, str]]:
+    """The text, cut before each line that starts like "Q2" or "Answer 2", with the question that it names."""
+    numbered = {
+        int(label[1]) if (label := LABEL.match(question.text)) else position: question
+        for position, question in enumerate(part.questions, 1)
+    }
+    start, question = 0, None
+    for label in LABEL.finditer(text):
+        if int(label[1]) in numbered:
+            yield question, text[start : label.start()]
+            start, question = label.start(), numbered[int(label[1])]
+    yield question, text[start:]
+
+
+def _joined(texts: Sequence[str]) -> str:
+    return "\n\n".join(dict.fromkeys(text.strip() for text in texts if text.strip()))
+
+
+def written_answers(notebook: NotebookNode, part: Part, others: Sequence[Part] = ()) -> Written:
+    """An answer is in its own cell, wherever that is; in or under the question's cell; or labelled with its number.
+
+    `others` are further parts in the same notebook, whose text and answers are left out.
+    """
+    parts = [part, *others]
+    additions, questions = Additions(parts), [(each, q) for each in parts for q in each.questions]
+
+    def owner(cell: NotebookNode) -> tuple[Part, Question] | None:
+        marks = cell.metadata.get("nbgrader")
+        named = marks.get("grade_id") if isinstance(marks, dict) else None
+        by_id = [(each, q) for each, q in questions if q.cell_id == cell.get("id")]
+        return next(iter(by_id or [(each, q) for each, q in questions if q.name == named]), None)
+
+    texts: dict[Question | None, list[str]] = defaultdict(list)
+    within, current = part, None
+    for cell in notebook.cells:
+        owned, original = owner(cell), additions.original(cell)
+        asked = next(((each, q) for each, q in questions if q.text[:60] in cell.source), None)
+        if original and not owned:
+            current = None
+            asked = asked or next(((each, q) for each, q in questions if q.text[:60] in original.source), None)
+        if found := owned or asked:
+            within, current = found
+        text, under = additions.text(cell, original, is_answer=current is not None), current
+        for named, piece in _labelled(text, within):
+            if named is not under or under is None:
+                texts[named or under].append(piece if named or not under else "")
+            if named and not under and not original:
+                current = named
+        if under:
+            texts[under].append(text)
+    answers = {question.name: _joined(texts[question]) for question in part.questions}
+    return Written(answers, _joined(texts[None]), additions.attachments)
