@@ -1,20 +1,27 @@
 """All that is needed to mark one submission, so that it can be sent to another machine."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from labkit import settings
+from labkit.course import stored
 from labkit.course.parts import Part
 from labkit.grading.limits import Limits
+from labkit.session.figures import numbers_in
 
 
 @dataclass(frozen=True)
 class Job:
     part: Part
-    checks: str  # the package that holds the course's exercises
+    checks: Any  # the course's own checks and held-back cases
     content: bytes
     modules: dict[str, bytes]
+    """Whatever else the student handed in: code, data and their other notebooks.
+
+    Each is under its path from the notebook's folder, as the student named it: "helpers.py", "data/a.txt", "../b.py".
+    """
     budget: str
     seed: int
     limits: Limits
@@ -23,8 +30,17 @@ class Job:
 
     @property
     def key(self) -> str:
-        """The same for two jobs that must give the same result."""
-        return hashlib.sha256(repr(replace(self, hidden=())).encode()).hexdigest()
+        """The same for two jobs that must give the same result. Points and the course's prose play no part."""
+        worked = self.part.worked
+        facts = [
+            [(task.exercise, task.answer) for task in self.part.tasks],
+            [cell.source for cell in self.part.handout.cells if cell.cell_type == "code"],
+            (getattr(self.checks, "digest", self.checks), self.budget, self.seed, self.limits, self.labkit),
+            hashlib.sha256(self.content).digest(),
+            sorted((name, hashlib.sha256(content).digest()) for name, content in self.modules.items()),
+            self.budget != "smoke" and (list(numbers_in(worked.cells)), dict(stored.spread(worked))),
+        ]
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 @cache
