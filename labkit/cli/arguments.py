@@ -10,6 +10,8 @@ from labkit.cli import actions
 from labkit.course import Course
 from labkit.grading.limits import Limits
 
+COURSE = "a course folder, in place of the built-in course"
+
 
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
@@ -17,6 +19,7 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=f"labkit {__version__}")
     top.add_argument("--budget", choices=settings.BUDGETS, help="default: $LABKIT_BUDGET, or lab")
+    top.add_argument("--course", type=Path, metavar="DIR", help=COURSE)
     top.set_defaults(action=actions.open_lab)
     commands = top.add_subparsers(metavar="COMMAND")
 
@@ -28,6 +31,7 @@ def parser() -> argparse.ArgumentParser:
     ) -> argparse.ArgumentParser:
         sub = commands.add_parser(action.__name__, help=words, description=words)
         sub.set_defaults(action=action)
+        sub.add_argument("--course", type=Path, default=argparse.SUPPRESS, metavar="DIR", help=COURSE)
         if parts:
             sub.add_argument("parts", nargs="*", metavar="PART", help="such as 3b, or 3; default: all")
         if budget:

@@ -13,7 +13,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     args = parser().parse_args(arguments)
     try:
         args.budget = args.budget or settings.budget()
-        return args.action(args, Course.built_in())
+        return args.action(args, Course.open(args.course) if args.course else Course.built_in())
     except settings.LabkitError as error:
         print(f"labkit: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 from nbformat import NotebookNode
 
@@ -15,6 +16,12 @@ from labkit.settings import LabkitError
 
 BEGIN, END = "### BEGIN SOLUTION", "### END SOLUTION"
 STUB = ("# YOUR CODE HERE", "raise NotImplementedError")
+
+
+def marks_of(cell: NotebookNode) -> dict[str, Any]:
+    """A cell's nbgrader metadata."""
+    marks = cell.metadata.get("nbgrader")
+    return marks if isinstance(marks, dict) else {}
 
 
 def _resembles_a_marker(line: str) -> bool:

@@ -2,17 +2,42 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from nbformat import NotebookNode
 
 from labkit.course import handouts
+from labkit.settings import LabkitError, UsageError
+
+FILE = re.compile(r"(\d+)([a-z])(_.*)?\.ipynb", re.IGNORECASE)
+CHECK = re.compile(r"""^[^#\n]*\blabkit\.check\(\s*["']([^"']+)["']\s*,\s*(\w+)\s*[,)]""", re.MULTILINE)
 
 
 def part_of(path: Path) -> str:
-    return path.stem.partition("_")[0]
+    return path.stem.partition("_")[0].lower()
+
+
+def in_order(paths: Iterable[Path]) -> list[Path]:
+    """Those that are named like a part, with 10a after 9a."""
+    parts = (path for path in paths if FILE.fullmatch(path.name))
+    return sorted(parts, key=lambda path: (int(part_of(path)[:-1]), path.name.lower()))
+
+
+def select(paths: Sequence[Path], wanted: Sequence[str]) -> list[str]:
+    """The names of the parts that these words ("3b", or "3" for the whole lab) ask for."""
+    chosen = []
+    for word in wanted:
+        stem = Path(word.lower()).stem
+        matches = [part_of(p) for p in paths if stem in (part_of(p), part_of(p)[:-1], p.stem.lower())]
+        if not matches:
+            raise UsageError(f"There is no part {word!r}; choose from {', '.join(map(part_of, paths))}.")
+        chosen += matches
+    return list(dict.fromkeys(chosen))
 
 
 @dataclass(frozen=True)
@@ -41,20 +66,112 @@ class Part:
     questions: list[Question]
     worked: NotebookNode = field(repr=False)
     handout: NotebookNode = field(repr=False)
-    edition: str = "current"  # or the release that handed it out
+    edition: str = "current"  # or the release, or the day, that handed it out
+    fault: str = ""
+    """Its author's error, by notebook and cell. Such a part can be recognised, but not handed out or marked."""
 
     @classmethod
     def of(cls, worked: NotebookNode, path: Path, edition: str = "current") -> Self:
-        tasks, questions = [], []
-        for before, cell in zip(worked.cells, worked.cells[1:], strict=False):
-            marks = cell.metadata.get("nbgrader", {})
-            if facts := cell.metadata.get("labkit"):
-                tasks.append(Task(facts.exercise, facts.answer, marks.points))
-            elif cell.cell_type == "markdown" and marks.get("solution"):
-                answer = cell.source.replace(handouts.BEGIN, "").replace(handouts.END, "").strip()
-                text = before.source[before.source.rindex("**Question") :]
-                questions.append(Question(marks.grade_id, text, answer, marks.points, cell.id))
+        faults: list[str] = []
+        try:
+            handout = handouts.derive(worked, path.name)
+        except LabkitError as error:
+            handout, faults = worked, [str(error)]
+        tasks: list[Task] = []
+        questions: list[Question] = []
+        for index in range(len(worked.cells)):
+            try:
+                if task := _task(worked.cells, index):
+                    tasks.append(task)
+                elif question := _question(worked.cells, index):
+                    questions.append(question)
+            except LabkitError as error:
+                faults.append(f"{path.name}, cell {index + 1}: {error}")
+        faults += (f"{path.name}, {words}" for words in _repeats(worked.cells))
         digest = hashlib.sha256(json.dumps(worked, sort_keys=True).encode()).hexdigest()
-        return cls(
-            part_of(path), digest, tasks, questions, worked, handouts.derive(worked, path.name), edition
+        return cls(part_of(path), digest, tasks, questions, worked, handout, edition, "\n".join(faults))
+
+    @property
+    def asks(self) -> set[str]:
+        return {task.exercise for task in self.tasks} | {question.name for question in self.questions}
+
+    def worth_as(self, current: "Part") -> Self:
+        """This edition, with today's points and model answers for whatever is still asked."""
+        points, asked = {t.exercise: t.points for t in current.tasks}, {q.name: q for q in current.questions}
+        return replace(
+            self,
+            tasks=[replace(task, points=points.get(task.exercise, task.points)) for task in self.tasks],
+            questions=[replace(asked.get(q.name, q), text=q.text, cell_id=q.cell_id) for q in self.questions],
+            edition=current.edition if self.asks == current.asks else self.edition,
+            fault=current.fault,
         )
+
+
+def _points(cell: NotebookNode) -> float:
+    points = handouts.marks_of(cell).get("points")
+    if points is None:
+        raise LabkitError('it has no points. Put "nbgrader": {"points": 2} in its metadata (0 for practice).')
+    if type(points) not in (int, float) or not 0 <= points < math.inf:
+        raise LabkitError(f"its points are {points!r}, but must be a number, 0 or more, without quotes.")
+    return points
+
+
+def _checked(cell: NotebookNode) -> list[tuple[str, str]]:
+    """The exercises that a cell checks, each with the name of its answer: by its metadata, or else by its code."""
+    facts = cell.metadata.get("labkit")
+    if isinstance(facts, dict) and "exercise" in facts and "answer" in facts:
+        return [(str(facts["exercise"]), str(facts["answer"]))]
+    return list(dict.fromkeys(CHECK.findall(cell.source))) if cell.cell_type == "code" else []
+
+
+def _has_points(cell: NotebookNode) -> bool:
+    return "points" in handouts.marks_of(cell)
+
+
+def _task(cells: Sequence[NotebookNode], index: int) -> Task | None:
+    cell, checked = cells[index], _checked(cells[index])
+    if not _has_points(cell):
+        marked = {name for other in cells if _has_points(other) for name, _ in _checked(other)}
+        if all(name in marked for name, _ in checked):
+            return None
+    elif cell.cell_type != "code":
+        return None
+    points, calls = _points(cell), CHECK.findall(cell.source)
+    if len(checked) != 1:
+        raise LabkitError('a code cell with points must make one call like labkit.check("name", answer).')
+    if calls and checked[0] not in calls:
+        raise LabkitError(
+            f"it checks {calls[0][1]} as {calls[0][0]!r}, but its `labkit` metadata says {checked[0][1]} as "
+            f"{checked[0][0]!r}. Correct that metadata, or delete it."
+        )
+    return Task(*checked[0], points)
+
+
+def _question(cells: Sequence[NotebookNode], index: int) -> Question | None:
+    cell, marks = cells[index], handouts.marks_of(cells[index])
+    if cell.cell_type != "markdown" or not (
+        marks.get("solution") or _has_points(cell) or handouts.BEGIN in cell.source
+    ):
+        return None
+    points, before = _points(cell), cells[index - 1].source if index else ""
+    if "**Question" not in before:
+        raise LabkitError(
+            f"this is a written answer, so cell {index} must end with its question, in bold, like "
+            '"**Question 1 (2 points).** Why ...?"'
+        )
+    if not isinstance(marks.get("grade_id"), str) or not marks["grade_id"]:
+        raise LabkitError('the answer has no name. Put "grade_id": "a-name" in its `nbgrader` metadata.')
+    answer = cell.source.replace(handouts.BEGIN, "").replace(handouts.END, "").strip()
+    text = before[before.rindex("**Question") :]
+    return Question(marks["grade_id"], text, answer, points, cell.get("id", marks["grade_id"]))
+
+
+def _repeats(cells: Sequence[NotebookNode]) -> Iterator[str]:
+    first: dict[str, int] = {}
+    for number, cell in enumerate(cells, 1):
+        names = [f"the exercise {name!r}" for name, _ in _checked(cell) if _has_points(cell)]
+        if name := handouts.marks_of(cell).get("grade_id"):
+            names.append(f"the grade_id {name!r}")
+        for each in names:
+            if first.setdefault(each, number) != number:
+                yield f"cell {number}: {each} is in cell {first[each]} already."
