@@ -32,7 +32,13 @@ def replacing(path: Path) -> Iterator[Path]:
                 os.fsync(file.fileno())
             with suppress(PermissionError):  # some drives have no modes
                 draft.chmod(folder.stat().st_mode & 0o666)
-            draft.replace(path)
+            try:
+                draft.replace(path)
+            except PermissionError as error:
+                advice = (
+                    "it cannot be replaced. If it is open in Excel or another program, close it and try again"
+                )
+                raise PermissionError(error.errno, advice, str(path)) from None
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 

@@ -1,7 +1,7 @@
-"""Grade a class: find the submissions, run those not yet run, and write the reports."""
+"""Grade a batch: collect the hand-ins, run those not yet run, add them to the record, and write the reports."""
 
 import json
-import re
+import shutil
 import sys
 import tempfile
 from collections import defaultdict
@@ -14,20 +14,19 @@ from typing import Any
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from labkit import sheets, workers
+from labkit import workers
 from labkit.course import Course, notebooks
 from labkit.course.parts import Part
 from labkit.files import write_text
-from labkit.grading import marking, pages, parts, sandbox, written
-from labkit.grading.collect import Submission, collect
+from labkit.grading import copying, gradebook, grades, marking, pages, records, sandbox, written
+from labkit.grading.collect import NoNotebooks, Submission, attempts, collect
 from labkit.grading.jobs import Job, labkit_fingerprint
 from labkit.grading.limits import Limits
+from labkit.grading.records import HandIn, Record
 from labkit.grading.rows import Row
 from labkit.settings import LabkitError, UsageError
 
-FORMAT = 1
-COLUMNS = "student part points max_points status written_points max_written unmarked total max_total"
-COLUMNS += " mistakes needs_a_look remark file feedback format edition"
+Batch = Sequence[tuple[HandIn, Submission]]
 
 
 @dataclass(frozen=True)
@@ -38,167 +37,169 @@ class Options:
     workers: int
     scheduler: str | None
     limits: Limits
+    only: tuple[str, ...] = ()  # the parts to mark, if not all
 
 
 def grade(course: Course, path: Path, out: Path, options: Options) -> list[Row]:
+    """Returns every row in `out`, with those of earlier batches."""
     if out.resolve() == path.resolve():
         raise UsageError("--out must not be the folder of submissions.")
-    written.read(out / "written.csv")  # a slip in it is better reported before the long wait than after
+    for fault in course.faults.values():
+        print(f"WARNING: {fault}", file=sys.stderr)
     with tempfile.TemporaryDirectory() as staging:
         submissions = collect(course, path, out, Path(staging), options.limits)
+        submissions = [x for x in submissions if not options.only or x.row.part in ("", *options.only)]
+        if not submissions:
+            raise NoNotebooks(f"{path} holds no notebooks to mark.")
         (out / ".cache").mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(out / ".cache" / "lock", timeout=0):
-                rows = _identify(course, submissions)
+                record = _earlier(course, out)
+                batch = list(_entered(submissions, record, path, out, options))
                 hidden = (*(str(each.resolve()) for each in (course.notebooks, path, out)), staging)
-                _run(course, rows, submissions, out, options, hidden)
-                rows.sort(key=lambda row: (row.student.casefold(), row.part, row.status, row.file))
-                _report(rows, out, options)
+                _run(course, batch, out, options, hidden)
+                protocol = _protocol(batch, options)
+                record.course = "" if course.is_built_in else str(course.folder.resolve())
+                record.protocols |= {each.part: protocol for each, _ in batch if each.part}
+                record.hand_ins = attempts.together(record.hand_ins, [each for each, _ in batch])
+                records.write(out, record)
+                copying.write(course, out, grades.rows(record.hand_ins, course, out))
         except Timeout:
             raise LabkitError(f"Another `labkit grade` is writing to {out}.") from None
+    print(protocol)
+    return report(course, out)
+
+
+def report(course: Course, out: Path) -> list[Row]:
+    """Rewrite the sheets, pages and uploads from the record and the present marks. Nothing is run."""
+    records.read(out)
+    with FileLock(out / ".cache" / "report-lock"):
+        record = records.read(out)
+        rows = grades.rows(record.hand_ins, course, out)
+        written.merge(out, rows)
+        book = gradebook.apply(course, out, rows)
+        pages.write(out, rows, _protocols(record), book)
+        grades.write(out, rows)
     return rows
 
 
-def _identify(course: Course, submissions: Sequence[Submission]) -> list[Row]:
-    """A row for each submission, with its part. Of several attempts, the latest that has been worked on counts."""
-    rows, attempts = [], defaultdict(list)
-    for submission in submissions:
-        entry = submission.entry
-        rows.append(row := Row(submission.student, str(entry.name)))
-        try:
-            if not entry.path:
-                raise LabkitError(entry.fault)
-            notebook = parts.parse(entry.path.read_bytes())
-        except (LabkitError, OSError) as error:
-            row.status = "unreadable" if entry.name.suffix.lower() in (".ipynb", ".zip") else "missing"
-            row.remark = str(error)
-            continue
-        if part := parts.recognise(notebook, course):
-            row.edition = part
-            copy = [int(number) for number in re.findall(r"(?:\(|-|Copy|_v)(\d{1,9})\)?$", entry.name.stem)]
-            order = (
-                not parts.is_untouched(notebook, part),
-                submission.upload,
-                entry.modified // 2,
-                copy,
-                row.file,
-            )
-            attempts[row.student, row.part].append((order, row))
-        else:
-            row.status, row.remark = "unrecognised", "This notebook is like no part of the course."
-    for tried in attempts.values():
-        *earlier, latest = (row for _, row in sorted(tried, key=lambda attempt: attempt[0]))
-        for row in earlier:
-            row.status, row.remark = "superseded", f"{latest.file} counts instead."
-            latest.remark = f"This is the one that counts, of {len(tried)} attempts."
-    return rows
+def course_of(out: Path) -> Course:
+    """The course that these marks were last graded with."""
+    folder = records.read(out).course
+    return Course.open(Path(folder)) if folder else Course.built_in()
 
 
-def _run(
-    course: Course,
-    rows: list[Row],
-    submissions: Sequence[Submission],
-    out: Path,
-    options: Options,
-    hidden: tuple[str, ...],
-) -> None:
-    def job_for(part: Part, submission: Submission) -> Job:
-        files = {e.name.name: e.path.read_bytes() for e in (*submission.modules, submission.entry) if e.path}
-        content = files.pop(submission.entry.name.name)
-        conditions = options.budget, options.seed, options.limits
+def _earlier(course: Course, out: Path) -> Record:
+    """A slip in what is already there is better reported before the long wait than after."""
+    written.check(out)
+    if records.exists(out):
+        record = records.read(out)
+        for each in record.hand_ins:
+            grades.edition_of(each, course)
+        return record
+    if (sheet := out / "grades.csv").exists() and not (copy := out / "grades-before.csv").exists():
+        shutil.copyfile(sheet, copy)
+        print(f"{sheet} is from before there was a {records.NAME}, so it is kept as {copy.name}.")
+    return Record()
+
+
+def _entered(
+    submissions: Sequence[Submission], record: Record, path: Path, out: Path, options: Options
+) -> Iterator[tuple[HandIn, Submission]]:
+    among = sorted({each.row.part for each in submissions} - {""})
+    arrival = 1 + max((each.arrival for each in record.hand_ins), default=0)
+    for each in submissions:
+        row, modules = each.row, {name: file for name, file in each.files.items() if name.endswith(".py")}
+        hand_in = HandIn(
+            student=row.student,
+            person=row.person,
+            origin=row.origin,
+            file=row.file,
+            part=row.part,
+            edition=row.edition.edition if row.edition else "",
+            status=row.status,
+            remark=row.remark,
+            looks=row.looks,
+            notebook=records.keep(out, each.path, ".ipynb") if each.path else "",
+            helpers={name: records.keep(out, file, ".txt") for name, file in modules.items()},
+            modified=each.modified,
+            is_worked=each.is_worked,
+            source=str(path.resolve()),
+            among=among,
+            arrival=arrival,
+            off_spec=options.off_spec,
+        )
+        yield hand_in, each
+
+
+def _run(course: Course, batch: Batch, out: Path, options: Options, hidden: tuple[str, ...]) -> None:
+    def job_for(part: Part, hand_in: HandIn, submission: Submission) -> Job:
+        files = {name: path.read_bytes() for name, path in submission.files.items()}
+        content, conditions = (
+            (out / hand_in.notebook).read_bytes(),
+            (options.budget, options.seed, options.limits),
+        )
         return Job(part, course.checks, content, files, *conditions, labkit_fingerprint(), hidden)
 
-    waiting: dict[str, tuple[Row, Part, Submission]] = {}
-    for row, submission in zip(rows, submissions, strict=True):
-        if row.edition:
-            row.key = job_for(row.edition, submission).key
-            if not _cached(out, row).exists():
-                waiting.setdefault(row.key, (row, row.edition, submission))
-    marked = sum(bool(row.part) for row in rows)
+    results: dict[str, dict[str, Any]] = {}
+    waiting: dict[str, tuple[Part, HandIn, Submission]] = {}
+    for hand_in, submission in batch:
+        if (part := submission.row.edition) and not part.fault:
+            hand_in.key = key = job_for(part, hand_in, submission).key
+            if grades.cached(out, key).exists():
+                results[key] = _without_cells(json.loads(grades.cached(out, key).read_bytes()))
+            else:
+                waiting.setdefault(key, (part, hand_in, submission))
+    marked = sum(bool(hand_in.key) for hand_in, _ in batch)
     print(f"{marked} notebook(s) to mark, of which {len(waiting)} need running.", flush=True)
-    if not waiting:
-        return
-    if not options.scheduler:
-        if options.budget != "smoke":
-            notebooks.fetch_data({part.digest: part.worked for _, part, _ in waiting.values()}.values())
-        if why := sandbox.obstacle():
-            print(
-                f"WARNING: submissions run WITHOUT ISOLATION, with your files and network, because {why}.",
-                file=sys.stderr,
-            )
-
-    def jobs() -> Iterator[tuple[Row, Job]]:
-        return ((row, job_for(part, submission)) for row, part, submission in waiting.values())
-
-    finished = workers.run_all(marking.mark, jobs(), options.workers, options.scheduler)
-    with closing(finished):
-        for row, future in tqdm(finished, "Grading", len(waiting), unit="notebook"):
-            try:
-                write_text(_cached(out, row), json.dumps(future.result()))
-            except LabkitError:
-                raise
-            except Exception as error:  # not cached, so the next run tries again
-                row.remark = f"The grader could not run it: {type(error).__name__}: {error}"
+    if waiting:
+        if not options.scheduler:
+            _prepare([part for part, _, _ in waiting.values()], options)
+        jobs = ((key, job_for(*each)) for key, each in waiting.items())
+        with closing(workers.run_all(marking.mark, jobs, options.workers, options.scheduler)) as finished:
+            for key, future in tqdm(finished, "Grading", len(waiting), unit="notebook"):
+                try:
+                    result = future.result()
+                except LabkitError:
+                    raise
+                except Exception as error:
+                    results[key] = {"error": f"The grader could not run it: {type(error).__name__}: {error}"}
+                    continue
+                if all(each["verdict"] != "failed" for each in result["exercises"].values()):
+                    write_text(grades.cached(out, key), json.dumps(result))  # else the next run tries again
+                results[key] = _without_cells(result)
+    for hand_in, _ in batch:
+        hand_in.result = results.get(hand_in.key, {})
 
 
-def _cached(out: Path, row: Row) -> Path:
-    return out / ".cache" / f"{row.key}.json"
+def _without_cells(result: dict[str, Any]) -> dict[str, Any]:
+    return {name: result[name] for name in ("exercises", "looks", "exposed")}
 
 
-def _result(out: Path, row: Row) -> dict[str, Any]:
-    return json.loads(_cached(out, row).read_text(encoding="utf-8")) if _cached(out, row).exists() else {}
+def _prepare(parts: Sequence[Part], options: Options) -> None:
+    if options.budget != "smoke":
+        notebooks.fetch_data({part.digest: part.worked for part in parts}.values())
+    if why := sandbox.obstacle():
+        print(
+            f"WARNING: submissions run WITHOUT ISOLATION, with your files and network, because {why}.",
+            file=sys.stderr,
+        )
 
 
-def _report(rows: list[Row], out: Path, options: Options) -> None:
-    shares, exposed, by_student = {"correct": 1, "off-spec": options.off_spec}, set(), defaultdict(list)
-    for row in rows:
-        by_student[row.student].append(row)
-        if result := _result(out, row):
-            row.exercises, row.written, row.looks = result["exercises"], result["written"], result["looks"]
-            exposed.add(result["exposed"])
-            for task in row.tasks:
-                earned = task.points * shares.get(row.exercises[task.exercise]["verdict"], 0)
-                row.exercises[task.exercise]["points"] = earned
-                row.points += earned
-        elif row.part:
-            row.status = "failed"
-    written.merge(out / "written.csv", rows)
-    sheets.write(out / "grades.csv", COLUMNS.split(), map(_line, rows))
-
-    def save(name: str, page: str) -> None:
-        (out / name).write_text(page, encoding="utf-8", errors="replace")
-
-    (out / "feedback").mkdir(exist_ok=True)
-    for student, own in by_student.items():
-        save(own[0].page, pages.feedback(student, ((row, _result(out, row).get("cells", [])) for row in own)))
-    reasons = "; ".join(sorted(exposed - {None}))
-    isolation = (
-        f"Submissions ran WITHOUT ISOLATION, because {reasons}."
-        if reasons
-        else "Submissions ran in bubblewrap."
-    )
+def _protocol(batch: Batch, options: Options) -> str:
+    reasons = "; ".join(sorted({each.result.get("exposed") or "" for each, _ in batch} - {""}))
+    isolation = f"WITHOUT ISOLATION, because {reasons}" if reasons else "in bubblewrap"
     compared = (
-        "Figures were not compared."
+        "Figures were not compared"
         if options.budget == "smoke"
-        else "Submitted figures were compared with a re-run."
+        else "Submitted figures were compared with a re-run"
     )
-    protocol = f"Budget {options.budget}, seed {options.seed}; off-spec earns {options.off_spec:.0%}."
-    protocol += f" {compared} {isolation}"
-    save("index.html", pages.overview(rows, protocol))
-    save("written.html", pages.answers(rows))
-    print(protocol)
+    conditions = f"Budget {options.budget}, seed {options.seed}; off-spec earns {options.off_spec:.0%}"
+    return f"{conditions}. {compared}. Submissions ran {isolation}."
 
 
-def _line(row: Row) -> list[object]:
-    most, counts = sum(question.points for question in row.questions), row.status != "superseded"
-    unmarked = sum(mark is None and bool(row.written.get(name)) for name, (mark, _) in row.marks.items())
-    tags = [
-        f"{name}: {', '.join(result['mistakes'])}"
-        for name, result in row.exercises.items()
-        if result["mistakes"]
-    ]
-    code = [row.student, row.part, f"{row.points:g}", row.max_points, row.status]
-    totals = [f"{row.points + row.written_points:g}", row.max_points + most] if counts else ["", ""]
-    notes = ["; ".join(tags), "; ".join(row.looks), row.remark, row.file, row.page, FORMAT]
-    notes.append(row.edition.edition if row.edition else "")
-    return [*code, f"{row.written_points:g}", most, unmarked, *totals, *notes]
+def _protocols(record: Record) -> str:
+    parts = defaultdict(list)
+    for part, protocol in record.protocols.items():
+        parts[protocol].append(part)
+    return "\n".join(f"{', '.join(own)}: {each}" if len(parts) > 1 else each for each, own in parts.items())
