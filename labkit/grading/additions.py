@@ -17,7 +17,9 @@ from labkit.course import handouts
 from labkit.course.parts import Part
 
 # Strings are matched too, so that a # inside one starts no comment.
-REMARK = re.compile(r"""#+(.*)|\"\"\"([\s\S]*?)\"\"\"|'''([\s\S]*?)'''|"((?:\\.|[^"\\\n])*)"|'((?:\\.|[^'\\\n])*)'""")
+REMARK = re.compile(
+    r"""#+(.*)|\"\"\"([\s\S]*?)\"\"\"|'''([\s\S]*?)'''|"((?:\\.|[^"\\\n])*)"|'((?:\\.|[^'\\\n])*)'"""
+)
 PICTURES = ("image/png", "image/jpeg", "image/gif")
 
 
@@ -89,7 +91,9 @@ class Additions:
         if not cell.source.strip():
             return None
         found = self.sources.get(_plain(cell.source))
-        found = found or next((given for given, _ in self.given if given.get("id", 0) == cell.get("id")), None)
+        found = found or next(
+            (given for given, _ in self.given if given.get("id", 0) == cell.get("id")), None
+        )
         if not found:
             shared = [
                 (sum(line in cell.source for line in lines), given)

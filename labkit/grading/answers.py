@@ -63,7 +63,9 @@ def written_answers(notebook: NotebookNode, part: Part, others: Sequence[Part] =
         asked = next(((each, q) for each, q in questions if q.text[:60] in cell.source), None)
         if original and not owned:
             current = None
-            asked = asked or next(((each, q) for each, q in questions if q.text[:60] in original.source), None)
+            asked = asked or next(
+                ((each, q) for each, q in questions if q.text[:60] in original.source), None
+            )
         if found := owned or asked:
             within, current = found
         text, under = additions.text(cell, original, is_answer=current is not None), current

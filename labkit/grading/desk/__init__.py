@@ -1,0 +1,1 @@
+"""Marking by hand: the store of marks, the sheet and the page."""
