@@ -1,7 +1,8 @@
 """CSV files that open properly in a spreadsheet."""
 
 import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from labkit import files
@@ -24,6 +25,15 @@ def write(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -
         draft.open("w", encoding="utf-8-sig", errors="replace", newline="") as file,
     ):
         csv.writer(file).writerows([header, *(map(inert, row) for row in rows)])
+
+
+@contextmanager
+def cells_of_any_length() -> Iterator[None]:
+    usual = csv.field_size_limit(2**31 - 1)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(usual)
 
 
 def unescape(cell: str) -> str:

@@ -71,7 +71,7 @@ def run(args: argparse.Namespace, course: Course) -> int:
 
 
 def grade(args: argparse.Namespace, course: Course) -> int:
-    from labkit.grading import batch
+    from labkit.grading import batch, gradebook
 
     limits = {limit.name: getattr(args, limit.name) for limit in fields(Limits)}
     if not 0 <= args.off_spec <= 1 or args.workers < 1 or args.seed < 0 or min(limits.values()) <= 0:
@@ -81,12 +81,39 @@ def grade(args: argparse.Namespace, course: Course) -> int:
     options = batch.Options(
         args.budget, args.seed, args.off_spec, args.workers, args.scheduler, Limits(**limits)
     )
+    choices = gradebook.Choices(args.assignment, args.column, args.header, args.time_zone)
+    gradebook.prepare(course, args.out, args.roster, choices)
     statuses = Counter(row.status for row in batch.grade(course, args.path, args.out, options))
     print(
         ", ".join(f"{count} {status}" for status, count in statuses.items())
         + f". Open {args.out / 'index.html'}"
     )
     return int("failed" in statuses)
+
+
+def mark(args: argparse.Namespace, course: Course) -> int:
+    import signal
+    import threading
+    import webbrowser
+    from contextlib import suppress
+
+    from labkit.grading import batch
+    from labkit.grading.desk.server import Server
+
+    if not args.name.strip() or not 0 <= args.port < 2**16:
+        raise UsageError("--as needs a name, and --port a number from 0 to 65535.")
+    course = course if args.course else batch.course_of(args.folder)
+    server = Server(args.folder, args.name.strip(), lambda: batch.report(course, args.folder), args.port)
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with server.running(), suppress(KeyboardInterrupt):
+            print(f"Mark at {server.address}\nEach mark is saved at once. Press Ctrl+C to stop.", flush=True)
+            if args.browser:
+                threading.Thread(target=webbrowser.open, args=(server.address,), daemon=True).start()
+            server.keep_up()
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    return int(bool(server.trouble))
 
 
 def bench(args: argparse.Namespace, course: Course) -> int:

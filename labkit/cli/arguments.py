@@ -53,6 +53,24 @@ def parser() -> argparse.ArgumentParser:
         "path", type=Path, metavar="PATH", help="a folder, a notebook, or a Canvas or Moodle zip"
     )
     sub.add_argument("--out", type=Path, required=True, metavar="DIR")
+    book = sub.add_argument_group("the gradebook", "DIR keeps these for later runs; see docs/gradebook.md.")
+    book.add_argument(
+        "--roster", type=Path, metavar="FILE", help="Canvas's gradebook export, or Moodle's grading worksheet"
+    )
+    book.add_argument("--column", default="", metavar="TITLE", help="the roster's column to fill")
+    book.add_argument(
+        "--assignment", action="append", default=[], metavar="NAME", help="default: what most handed in"
+    )
+    book.add_argument(
+        "--header",
+        action="append",
+        default=[],
+        metavar="ENGLISH=YOURS",
+        help="a translated header of Moodle's",
+    )
+    book.add_argument(
+        "--time-zone", default="", metavar="ZONE", help="of Moodle's times; default: the course's"
+    )
     sub.add_argument("--seed", type=int, default=0, help="for the checks and the re-run (default: 0)")
     sub.add_argument(
         "--off-spec", type=float, default=0.5, metavar="SHARE", help="what it earns (default: 0.5)"
@@ -63,6 +81,11 @@ def parser() -> argparse.ArgumentParser:
         words = f"{limit.metadata['help']} (default: {limit.default})"
         flag = f"--{limit.name.replace('_', '-')}"
         sub.add_argument(flag, type=float, default=limit.default, metavar="N", help=words)
+    sub = command(actions.mark, "mark written answers in the browser")
+    sub.add_argument("folder", type=Path, metavar="DIR", help="the --out of `labkit grade`")
+    sub.add_argument("--as", dest="name", required=True, metavar="NAME", help="who is marking")
+    sub.add_argument("--port", type=int, default=0, metavar="N", help="on 127.0.0.1 (default: any free one)")
+    sub.add_argument("--no-browser", dest="browser", action="store_false", help="only print the address")
     sub = command(
         actions.bench, "train the headline models; write results.json and save each model", budget=True
     )

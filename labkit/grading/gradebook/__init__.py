@@ -1,6 +1,8 @@
 """From marks to grades: the roster, the instructor's adjustments, and the files to upload. See docs/gradebook.md."""
 
 from labkit.grading.gradebook.book import apply
+from labkit.grading.gradebook.choices import Choices
 from labkit.grading.gradebook.grades import Adjustment, Grade, Gradebook
+from labkit.grading.gradebook.inputs import prepare
 
-__all__ = ["Adjustment", "Grade", "Gradebook", "apply"]
+__all__ = ["Adjustment", "Choices", "Grade", "Gradebook", "apply", "prepare"]

@@ -22,7 +22,7 @@ class Adjustment:
 class Grade:
     """One person's grade for one assignment."""
 
-    person: str  # as in `Row.person`
+    person: str  # the roster's id; without a roster, `Row.person`
     student: str
     assignment: str  # its title
     rows: list[Row] = field(default_factory=list)  # those that count
@@ -33,6 +33,20 @@ class Grade:
     excused: bool = False
     unmarked: int = 0  # written answers that `points` does not count yet
     held: str = ""  # why a person must decide; for the marker alone
+    senders: set[str] = field(default_factory=set)  # `Row.person` of all that they handed in
+    overridden: bool = False
+    shared: bool = False  # the hand-in is a group's, so its feedback shows nobody's own grade
+
+    def adjust(self, what: str, reason: str, change: float) -> None:
+        self.adjustments.append(Adjustment(what, reason, change))
+        self.points = (self.points or 0) + change
+
+    def hold(self, why: str) -> None:
+        self.held = self.held or why
+
+    def scaled(self, most: float | None) -> float:
+        """Out of the gradebook's own maximum, if it has one."""
+        return (self.points or 0) * (most / self.out_of if most and self.out_of else 1)
 
 
 @dataclass
@@ -48,8 +62,16 @@ class Gradebook:
     notes: list[str] = field(default_factory=list)  # what was done: which column, what scale
 
     def of(self, person: str) -> list[Grade]:
-        return [
-            grade
-            for grade in self.grades
-            if grade.person == person or any(row.person == person for row in grade.rows)
-        ]
+        """What this person's feedback shows."""
+        return [grade for grade in self.grades if not grade.shared and person in grade.senders]
+
+    def __str__(self) -> str:
+        """What the terminal shows."""
+        lines = list(self.notes)
+        for heading, names in (
+            ("Handed in nothing", self.absent),
+            ("Matches nobody on the roster", self.strangers),
+            ("In the gradebook", self.problems),
+        ):
+            lines += [f"{heading} ({len(names)}):", *(f"  {name}" for name in names)] if names else []
+        return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
