@@ -61,6 +61,8 @@ def grade(course: Course, path: Path, out: Path, options: Options) -> list[Row]:
                 protocol = _protocol(batch, options)
                 record.course = "" if course.is_built_in else str(course.folder.resolve())
                 record.protocols |= {each.part: protocol for each, _ in batch if each.part}
+                for each in record.hand_ins:
+                    each.is_recent = False
                 record.hand_ins = attempts.together(record.hand_ins, [each for each, _ in batch])
                 records.write(out, record)
                 copying.write(course, out, grades.rows(record.hand_ins, course, out))
@@ -80,6 +82,8 @@ def report(course: Course, out: Path) -> list[Row]:
         book = gradebook.apply(course, out, rows)
         pages.write(out, rows, _protocols(record), book)
         grades.write(out, rows)
+    if summary := str(book):
+        print(summary)
     return rows
 
 

@@ -36,16 +36,16 @@ def edition_of(each: HandIn, course: Course) -> Part | None:
 def _row(each: HandIn, course: Course, out: Path) -> Row:
     row = Row(each.student, each.file, edition_of(each, course), each.status, list(each.looks), each.remark)
     row.person, row.origin, row.notebook, row.key = each.person, each.origin, each.notebook, each.key
+    row.among, row.is_recent = each.among, each.is_recent
     row.helpers = {
         name: (out / copy).read_bytes().decode(errors="replace") for name, copy in each.helpers.items()
     }
     row.looks += each.result.get("looks", [])
+    row.is_gone = each.is_gone
     if each.is_gone:
         row.looks.append("it is no longer among the submissions; its earlier marks are kept")
     if not row.edition:
         return row
-    if not each.is_worked:
-        row.looks.append("no exercise has been attempted; is this the right file?")
     if cached(out, each.key).exists():
         row.cells = json.loads(cached(out, each.key).read_bytes()).get("cells", [])
     results, shares = deepcopy(each.result.get("exercises", {})), {"correct": 1, "off-spec": each.off_spec}
@@ -58,6 +58,8 @@ def _row(each: HandIn, course: Course, out: Path) -> Row:
     if why := row.edition.fault or each.result.get("error") or " ".join(failed):
         row.status, row.remark = "failed", why
         row.looks.append(f"the grader failed, through no fault of the student's: {row.remark}")
+    elif not (each.is_worked or row.points):
+        row.looks.append("no exercise has been attempted; is this the right file?")
     return row
 
 

@@ -46,20 +46,23 @@ def together(earlier: Sequence[HandIn], batch: Sequence[HandIn]) -> list[HandIn]
     for new in batch:
         by_person[new.person].append(new)
     known, kept = {old.person for old in earlier}, []
-    newcomers = {(new.notebook, new.part) for new in batch if new.person not in known}
-    source, among = batch[0].source, set(batch[0].among)
+    newcomers = {(new.notebook, new.part): new for new in batch if new.person not in known}
     for old in earlier:
         own = by_person.get(old.person, [])
         for new in (new for new in own if (new.notebook, new.part) == (old.notebook, old.part)):
             new.arrival, new.modified = old.arrival, old.modified
-        is_absent = not own and not old.origin.user and old.source == source
-        is_renamed = is_absent and (old.notebook, old.part) in newcomers
-        is_cleared = is_absent and not old.part and bool(among & set(old.among))
-        if not (is_renamed or is_cleared or any(_replaces(new, old) for new in own)):
-            old.is_gone |= (
-                old.source == source and old.part in among and not any(new.part == old.part for new in own)
-            )
-            kept.append(old)
+        if any(_replaces(new, old) for new in own):
+            continue
+        was_here = old.source == batch[0].source and set(batch[0].among) & {old.part, *old.among}
+        if was_here and not own and not old.origin.user:
+            if not old.part:
+                continue
+            if renamed := newcomers.pop((old.notebook, old.part), None):
+                renamed.looks.append(f"this is the notebook that was {old.file}, so it is taken as renamed")
+                continue
+        if was_here and old.part in batch[0].among and all(new.part != old.part for new in own):
+            old.is_gone = True
+        kept.append(old)
     return [*kept, *batch]
 
 
@@ -84,7 +87,7 @@ def choose(marked: Sequence[tuple[HandIn, Row]]) -> None:
             pairs = zip(REASONS, _order(latest), _order(each), strict=True)
             why = next((words for words, one, other in pairs if one != other), REASONS[-1])
             row.status, row.remark = "superseded", f"{latest.file} counts instead, because {why}."
-            if not each.is_worked or each.notebook == latest.notebook:
+            if not (each.is_worked or row.points) or each.notebook == latest.notebook:
                 continue
             if row.points > counting.points:
                 counting.looks.append(f"another version, {row.file}, earns more for code ({row.points:g})")

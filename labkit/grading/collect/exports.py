@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
 from statistics import median
 from unicodedata import normalize
 
@@ -24,7 +24,8 @@ COURSEWORK = re.compile(
 )
 MONTH, DAY = r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
 DATE = re.compile(rf"20[1-4]\d_({MONTH}{DAY}?|{DAY}{MONTH}?)|20[1-4]\d{MONTH}{DAY}_\d{{2,6}}|\d\d?_20[1-4]\d")
-ENDS_IN_A_DATE = re.compile(rf"20[1-4]\d(_\d+|({MONTH}{DAY}))$")
+DATED = re.compile(rf"^20[1-4]\d_|_(20)?[2-4]\d{MONTH}{DAY}$")
+DOUBT = "only their names show that these notebooks are one Canvas user's"
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,9 @@ def _readings(name: str) -> Iterator[Label]:
     matches = [found for start in range(len(name)) if (found := IDS.match(name, start))]
     for found in [found for found in matches if found["late"]][:1] or matches:
         student, ids = name[: found.start()], f"{found['user']}_{found['upload']}"
-        if found["late"] or not (COURSEWORK.fullmatch(student) or DATE.fullmatch(ids)):
-            if student or found["late"] or name.startswith("_"):
-                yield label(student, found, False)
+        is_lookalike = COURSEWORK.fullmatch(student) or DATE.fullmatch(ids) or not (student or name[0] == "_")
+        if found["late"] or not is_lookalike:
+            yield label(student, found, False)
 
 
 def _likeliest(readings: dict[str, list[Label]]) -> list[Label]:
@@ -84,21 +85,30 @@ def _likeliest(readings: dict[str, list[Label]]) -> list[Label]:
     return [max(each, key=likelihood) if each[1:] else each[0] for each in readings.values() if each]
 
 
-def _is_one_person(own: list[Label], alone: bool, titles: set[str]) -> bool:
+def _titles(own: Iterable[Label], plain: names.Names) -> set[str]:
+    """What the files' own names say that could be a person's name."""
+    titles = (plain.remainder(names.before_resubmission(label.original)) for label in own)
+    return {title for title in titles if not names.says_nobody(title)}
+
+
+def _works(own: Iterable[Label]) -> list[Label]:
+    return [label for label in own if label.original.lower().endswith((".ipynb", ".zip"))]
+
+
+def _is_one_person(own: list[Label], alone: bool, plain: names.Names) -> bool:
     """Whether Canvas can have given these files one user id. `alone`: no other user is there to bear that out."""
-    if len({label.student for label in own}) > 1:
+    student = own[0].student
+    if any(label.student != student for label in own):
         return False
-    if len(titles) < 2 or any(label.origin.late or label.origin.anonymous for label in own):
+    uploads = {label.origin.attachment for label in own} - {""}
+    if any(len(_titles((x for x in own if x.origin.attachment == each), plain)) > 1 for each in uploads):
+        return False
+    if len(_titles(_works(own), plain)) < 2 or any(x.origin.late or x.origin.anonymous for x in own):
         return True
-    uploads = [label.origin.attachment for label in own if _is_work(label)]
-    student, ids = own[0].student, (f"{x.origin.user}_{x.origin.attachment}" for x in own)
-    unlike_canvas = student != student.lower() or re.search(r"[ .,()]", student)
-    like_a_course = re.fullmatch(r"(?!group|team)\D*\d\w*", student) or all(map(ENDS_IN_A_DATE.search, ids))
-    return len(set(uploads)) == len(uploads) and not unlike_canvas and not (alone and like_a_course)
-
-
-def _is_work(label: Label) -> bool:
-    return label.original.lower().endswith((".ipynb", ".zip"))
+    is_dated = all(DATED.search(f"{x.origin.user}_{x.origin.attachment}") for x in own)
+    is_course_code = re.fullmatch(r"(?!group|team)\D*\d\w*", student)
+    is_typed = student != student.lower() or re.search(r"[ .,()]", student)
+    return not (is_typed or (alone and (is_dated or is_course_code)))
 
 
 def read(listing: Collection[str], plain: names.Names) -> dict[str, Label]:
@@ -107,13 +117,8 @@ def read(listing: Collection[str], plain: names.Names) -> dict[str, Label]:
     users: dict[str, list[Label]] = defaultdict(list)
     for label in _likeliest({name: list(_readings(name)) for name in listing if name not in labels}):
         users[label.origin.user].append(label)
-    for own in users.values():
-        works = (plain.remainder(names.before_resubmission(x.original)) for x in own if _is_work(x))
-        titles, alone = {title for title in works if not names.says_nobody(title)}, len(users) == 1
-        if _is_one_person(own, alone, titles):
-            doubt = "these files were taken for one Canvas user's, by their names alone"
-            for x in own:
-                labels[x.origin.name] = Label(
-                    x.student, x.origin, x.original, doubt * (alone and len(titles) > 1)
-                )
+    alone = len(users) == 1
+    for own in (own for own in users.values() if _is_one_person(own, alone, plain)):
+        doubt = DOUBT if alone and len(_titles(_works(own), plain)) > 1 else ""
+        labels |= {label.origin.name: replace(label, doubt=doubt) for label in own}
     return labels

@@ -7,7 +7,9 @@ from unicodedata import normalize
 
 from labkit.course import Course
 
-COPY = re.compile(r"(\.update-\w+|\s*\(\d+\)|-Copy\d+|( -)? [Cc]opy( \d+)?|[ _-](v\d+|final))+$")
+COPY = re.compile(
+    r"(\.update-\w+|\s*\(\d+\)|-Copy\d+|( -)? [Cc]opy( \d+)?|[ _-](v\d+|final|report|answers))+$"
+)
 COMMON = "my|lab|labs|labkit|part|hw|homework|assignment|work|notebooks?|untitled|submissions?|solutions?"
 COMMON += "|answers?|final|report|write-?up|hand-?in|earlier|copy|of|src|code|main|archive"
 ANYBODYS = re.compile(rf"({COMMON}|\d{{1,2}}[a-z]?(?![a-z\d])|[\W_])*", re.IGNORECASE)
@@ -28,7 +30,7 @@ def copy_number(name: str) -> list[int]:
 
 def before_resubmission(name: str) -> str:
     """`cell-1.py`, as Canvas renames a second upload, and `cell (1).py`, as a browser does, were `cell.py`."""
-    return re.sub(r"(-\d+| ?\(\d+\))+(?=\.\w+$|$)", "", name)
+    return re.sub(r"(?<=.)(-\d+| ?\(\d+\))+(?=\.\w+$|$)", "", name)
 
 
 class Names:

@@ -90,6 +90,13 @@ def _apart(owned: list[Owned], container: str, held: Held) -> list[Owned]:
 def of_a_class(entries: Sequence[Entry], container: str, held: Held, plain: names.Names) -> list[Owned]:
     labels = _labels(entries, plain)
     owned = [_exported(entry, labels) or _named(entry, container, held, plain) for entry in entries]
+    if any(each.person == container and each.entry in held for each in owned):
+        owned = [
+            replace(each, student=container, person=container)
+            if each.shared and each.entry not in held and names.says_nobody(each.student)
+            else each
+            for each in owned
+        ]
     return _apart(owned, container, held)
 
 

@@ -45,7 +45,7 @@ def _is_notebook(entry: Entry) -> bool:
     """By its name, or because it begins as one: browsers add `.json` or `.txt`."""
     if entry.path and entry.suffix in ("", ".json", ".txt"):
         with entry.path.open("rb") as file:
-            return bool(re.search(rb'"cells"\s*:\s*\[|"nbformat"\s*:', file.read(200)))
+            return bool(re.match(rb'(?s)\W*\{.*"(cell_type|nbformat)"\s*:', file.read(400)))
     return entry.suffix == ".ipynb"
 
 
@@ -97,11 +97,8 @@ def collect(course: Course, path: Path, out: Path, staging: Path, limits: Limits
         entries, wrapper = _without_wrapper(list(unpacker.archive(real, str(path))))
         container = names.stem(path.name) if names.says_nobody(wrapper) else wrapper
     else:
-        entries, container = (
-            [replace(unpacker.file(real, real.parent), name=PurePosixPath(path.name))],
-            real.parent.name,
-        )
-        common = _neighbours(real, unpacker, out.resolve())
+        entries = [replace(unpacker.file(real, real.parent), name=PurePosixPath(path.name))]
+        container, common = real.parent.name, _neighbours(real, unpacker, out.resolve())
     is_lone = not (path.is_dir() or is_archive)
     readings = {entry: _read(entry, recogniser) for entry in entries if is_lone or _is_notebook(entry)}
     guides = {entry for entry, reading in readings.items() if reading.is_guide}

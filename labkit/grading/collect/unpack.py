@@ -55,15 +55,11 @@ class Unpacker:
         self.too_large = f"The file is larger than {limits.file_mb:g} MB (--file-mb)."
 
     def folder(self, root: Path, skip: Path) -> Iterator[Entry]:
-        for top in sorted(root.iterdir()):
-            if LITTER.fullmatch(top.name) or skip.is_relative_to(top.resolve()) and self._only(top, skip):
-                continue
-            found = [each for entry in self.walk(top, root, skip) for each in self.expand(entry, 1)]
-            yield from found or [Entry(PurePosixPath(top.name), is_folder=True)]
-
-    def _only(self, top: Path, skip: Path) -> bool:
-        """Whether `top` is there just to hold the marks."""
-        return top.resolve() == skip or not any(self.walk(top, top.parent, skip))
+        for top in (top for top in sorted(root.iterdir()) if not LITTER.fullmatch(top.name) and top != skip):
+            if found := [each for entry in self.walk(top, root, skip) for each in self.expand(entry, 1)]:
+                yield from found
+            elif top not in skip.parents:
+                yield Entry(PurePosixPath(top.name), is_folder=True)
 
     def walk(self, top: Path, root: Path, skip: Path) -> Iterator[Entry]:
         """The file `top`, or those under it. Archives stay shut."""
