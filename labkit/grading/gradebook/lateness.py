@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 
-from labkit.course import Assignment
+from labkit.course import Assignment, LateRule
 from labkit.grading.gradebook import times
 from labkit.grading.gradebook.grades import Adjustment, Grade
 from labkit.grading.gradebook.policies import WAIVED, Entry
@@ -33,6 +33,20 @@ def _extend(grade: Grade, deadline: datetime | None, entry: Entry, zone: tzinfo 
     return deadline
 
 
+def cost(rule: LateRule, deadline: datetime, time: datetime) -> tuple[float, str, str]:
+    """The share that is lost, how late it was, and why; no words if it was in time."""
+    late = time.astimezone(UTC) - deadline.astimezone(UTC)
+    if late <= timedelta(minutes=rule.grace_minutes):
+        return 0, "", ""
+    days = math.ceil(late / timedelta(days=1))
+    share = min(days * rule.per_day, rule.most)
+    reason = (
+        f"handed in at {_show(time)}, and due at {_show(deadline)}; "
+        f"that costs {share * 100:g}% of the points earned"
+    )
+    return share, f"Late by {days} day{'s' * (days != 1)}", reason
+
+
 def deduct(
     grade: Grade, assignment: Assignment, student: Student, entries: Sequence[Entry], zone: tzinfo | None
 ) -> bool:
@@ -54,13 +68,7 @@ def deduct(
     except times.BadTime as error:
         grade.hold(f"{student.line.where if student.line else ''}: {error}. {ADVICE}")
         return True
-    late = time.astimezone(UTC) - deadline.astimezone(UTC)
-    if late > timedelta(minutes=rule.grace_minutes):
-        days = math.ceil(late / timedelta(days=1))
-        share = min(days * rule.per_day, rule.most)
-        reason = (
-            f"handed in at {_show(time)}, and due at {_show(deadline)}; "
-            f"that costs {share * 100:g}% of the points earned"
-        )
-        grade.adjust(f"Late by {days} day{'s' * (days != 1)}", reason, -share * grade.points)
+    share, what, reason = cost(rule, deadline, time)
+    if what:
+        grade.adjust(what, reason, -share * grade.points)
     return True

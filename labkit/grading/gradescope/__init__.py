@@ -1,0 +1,1 @@
+"""An autograder for Gradescope: `bundle` writes it, and there `supervisor` runs `marker`, which writes `results`."""
