@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from html import escape
 from typing import Any
 from urllib.parse import unquote
@@ -41,10 +41,21 @@ def to_html(markdown: str, attachments: Mapping[str, Any] | None = None) -> Mark
 
     Nothing written is lost: broken TeX, tags that are not allowed and the addresses of other pictures show as text.
     """
-    readable = markdown.encode(errors="replace").decode()
-    html = _parser().render(
-        readable, {"attachments": attachments if isinstance(attachments, Mapping) else {}}
+    return (
+        _rendered(markdown, attachments)
+        if isinstance(attachments, Mapping) and attachments
+        else _plain(markdown)
     )
+
+
+@lru_cache(maxsize=4096)
+def _plain(markdown: str) -> Markup:
+    """A class's notebooks share most of their text."""
+    return _rendered(markdown, {})
+
+
+def _rendered(markdown: str, attachments: Mapping[str, Any]) -> Markup:
+    html = _parser().render(markdown.encode(errors="replace").decode(), {"attachments": attachments})
     return Markup(
         nh3.clean(
             html,

@@ -1,43 +1,133 @@
-"""The feedback, class and written-answer pages. Whatever came from a submission is shown as text or as a PNG."""
+"""The pages. One of feedback goes to its student; the class page and the written answers are the marker's."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from labkit import markup
+from labkit.grading import copying
 from labkit.grading.rows import Row
 from labkit.templating import render
 
+if TYPE_CHECKING:
+    from labkit.grading.gradebook import Grade, Gradebook
 
-def _is_base64(picture: object) -> bool:
-    return isinstance(picture, str) and bool(re.fullmatch(r"[A-Za-z0-9+/=\s]+", picture))
+STATUSES = {
+    "superseded": "Another attempt counts instead of this one.",
+    "unreadable": "This file could not be read.",
+    "unrecognised": "This notebook was not recognised.",
+    "missing": "No notebook was found.",
+    "failed": "The grader could not finish marking this.",
+}
 
 
-def feedback(student: str, marked: Iterable[tuple[Row, list[dict[str, Any]]]]) -> str:
-    return render("labkit.grading", "feedback.html", student=student, marked=marked, is_base64=_is_base64)
+@dataclass
+class Mistake:
+    """One named mistake in one exercise: who made it, and what the check told them."""
+
+    exercise: str
+    tag: str
+    rows: list[Row] = field(default_factory=list)
+    told: Counter[str] = field(default_factory=Counter)
 
 
-def overview(rows: Sequence[Row], protocol: str) -> str:
+def write(out: Path, rows: Sequence[Row], protocol: str, book: "Gradebook") -> None:
+    """Every page but copying's. The feedback of anybody who is no longer among the rows is removed."""
+    people = defaultdict(list)
+    for row in rows:
+        people[row.person].append(row)
+    (out / "feedback").mkdir(parents=True, exist_ok=True)
+    current = {row.page for row in rows}
+    for page in (out / "feedback").glob("*-" + "[0-9a-f]" * 6 + ".html"):
+        if f"feedback/{page.name}" not in current:
+            page.unlink()
+    for person, own in people.items():
+        page_text = feedback(own, book.of(person))
+        for name in {row.page for row in own}:
+            _save(out / name, page_text)
+    _save(out / "index.html", _overview(rows, protocol, book, copying.count(out)))
+    _save(out / "written.html", _render("answers.html", questions=_by_question(rows), rows=_counted(rows)))
+
+
+def feedback(rows: Sequence[Row], grades: Iterable["Grade"] = ()) -> str:
+    """One person's page, which needs no other file."""
+    ordered = sorted(rows, key=lambda row: (row.status == "superseded", not row.part))
+    return _render("feedback.html", student=rows[0].student, rows=ordered, grades=list(grades))
+
+
+def _save(path: Path, page: str) -> None:
+    path.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _render(template: str, **values: Any) -> str:
+    tools = {"markdown": markup.to_html, "picture": markup.picture, "unmarked": _unmarked}
+    return render("labkit.grading", template, statuses=STATUSES, **tools, **values)
+
+
+def _counted(rows: Iterable[Row]) -> list[Row]:
+    return [row for row in rows if row.status != "superseded"]
+
+
+def _unmarked(row: Row) -> int:
+    """How many of its written answers wait for a mark."""
+    return sum(bool(text) and row.marks.get(name, (None,))[0] is None for name, text in row.written.items())
+
+
+def _reasons_to_look(row: Row) -> list[str]:
+    if row.status == "superseded":
+        return row.looks
+    if row.status != "graded":
+        return [f"{STATUSES.get(row.status, '')} {row.remark}", *row.looks]
+    no_code = all(result["verdict"] == "unanswered" for result in row.exercises.values())
+    if no_code and not any(row.written.values()) and (row.tasks or row.questions):
+        return ["Blank: no exercise or question is answered.", *row.looks]
+    return row.looks
+
+
+def _mistakes(rows: Iterable[Row]) -> list[Mistake]:
+    found: dict[tuple[str, str], Mistake] = {}
+    for row in rows:
+        for exercise, result in row.exercises.items():
+            told = {
+                tag: words
+                for words, tag in re.findall(r"(?ms)^[•✗] ((?:(?!^•).)*?) \[([\w-]+)\]$", result["message"])
+            }
+            for tag in result["mistakes"]:
+                mistake = found.setdefault((exercise, tag), Mistake(exercise, tag))
+                mistake.rows.append(row)
+                mistake.told[told.get(tag, "").removeprefix(f"{exercise}: ")] += 1
+    return sorted(found.values(), key=lambda mistake: -len(mistake.rows))
+
+
+def _by_question(rows: Iterable[Row]) -> list[tuple[str, Any, list[Row]]]:
+    """Editions may ask different things under one name, and then each has its own list."""
+    asked: dict[tuple[str, str, str], tuple[str, Any, list[Row]]] = {}
+    for row in sorted(_counted(rows), key=lambda row: row.part):
+        for question in row.questions:
+            key = row.part, question.name, question.text
+            asked.setdefault(key, (row.part, question, []))[2].append(row)
+    return list(asked.values())
+
+
+def _overview(rows: Sequence[Row], protocol: str, book: "Gradebook", alike: int) -> str:
     scores: dict[str, Counter[tuple[float, float]]] = defaultdict(Counter)
-    mistakes: Counter[tuple[str, str]] = Counter()
     editions: dict[str, Counter[str]] = defaultdict(Counter)
     for row in rows:
-        if row.status != "graded" or not row.edition:
-            continue
-        editions[row.part][row.edition.edition] += 1
-        scores[row.part][row.points, row.max_points] += 1
-        mistakes.update((name, tag) for name, result in row.exercises.items() for tag in result["mistakes"])
-    return render(
-        "labkit.grading",
+        if row.status == "graded" and row.edition:
+            editions[row.part][row.edition.edition] += 1
+            scores[row.part][round(row.total, 2), row.max_total] += 1
+    return _render(
         "overview.html",
         protocol=protocol,
         rows=rows,
-        flagged=[row for row in rows if row.looks or row.status not in ("graded", "superseded")],
+        book=book,
+        alike=alike,
+        flagged=[(row, reasons) for row in rows if (reasons := _reasons_to_look(row))],
+        waiting=sum(map(_unmarked, _counted(rows))),
         scores=scores,
         editions=editions,
-        mistakes=mistakes,
+        mistakes=_mistakes(_counted(rows)),
     )
-
-
-def answers(rows: Sequence[Row]) -> str:
-    return render("labkit.grading", "answers.html", rows=rows)
