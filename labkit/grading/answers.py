@@ -12,7 +12,8 @@ from labkit.course.parts import Part, Question
 from labkit.grading.additions import Additions
 
 LABEL = re.compile(
-    r"^[ \t#*_>(-]*(?:(?:my )?answers? (?:to|for) )?(?:question|answer|ans|q|a(?=\d))[ .#]*(\d{1,3})(?!\d)",
+    r"^[ \t#*_>(-]*(?:(?:my )?answers? (?:to|for) )?(?:question|answer|ans|q|a(?=\d))[ .#]*(\d{1,3})(?!\d)"
+    r"(?=[*_ \t]*(?:[-–—:.)(]|$|(?-i:[A-Z$])))",  # not "Question 2 showed that"
     re.IGNORECASE | re.MULTILINE,
 )
 
@@ -68,13 +69,14 @@ def written_answers(notebook: NotebookNode, part: Part, others: Sequence[Part] =
             )
         if found := owned or asked:
             within, current = found
-        text, under = additions.text(cell, original, is_answer=current is not None), current
-        for named, piece in _labelled(text, within):
-            if named is not under or under is None:
-                texts[named or under].append(piece if named or not under else "")
-            if named and not under and not original:
-                current = named
-        if under:
-            texts[under].append(text)
+        text = additions.text(cell, original, is_answer=current is not None)
+        (_, opening), *labelled = _labelled(text, within)
+        under = current if found or opening.strip() else None
+        texts[under].append(text if under else opening)  # whole, in case a label is only a reference
+        for named, piece in labelled:
+            if named is not under:
+                texts[named].append(piece)
+        if labelled and not found and not original:
+            current = labelled[-1][0]
     answers = {question.name: _joined(texts[question]) for question in part.questions}
     return Written(answers, _joined(texts[None]), additions.attachments)

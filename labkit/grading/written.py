@@ -43,8 +43,7 @@ def merge(out: Path, rows: Sequence[Row]) -> None:
     log, entered, counted = Log(out, "labkit"), lines.read_all(out), to_mark(rows)
     with log.saving():
         sheet.introduce(log, entered)
-        present = {(row.person, row.part) for row in rows}
-        slots.place(log, counted, [works[id(row)] for row in counted], present)
+        slots.place(log, counted, [works[id(row)] for row in counted], rows)
         sheet.take_in(log, entered)
     known = {(slot.person, slot.part, slot.question): slot for slot in slots.known(log)}
     for row in counted:

@@ -14,7 +14,7 @@ from labkit.grading.desk import slots
 from labkit.grading.desk.anonymity import without_name
 from labkit.grading.desk.log import Log
 from labkit.grading.desk.marker import Marker
-from labkit.grading.desk.scores import Score, Slot
+from labkit.grading.desk.scores import Score, Slot, rubric_key
 from labkit.grading.rows import Row, digest
 from labkit.settings import LabkitError
 
@@ -26,6 +26,7 @@ class Paper:
     row: Row
     question: Question
     slot: Slot
+    state: tuple[int, str] = (-1, "")  # as last worked out, with the log's revision then
 
     @cached_property
     def id(self) -> str:
@@ -67,12 +68,16 @@ class Desk:
         self.piles = [sorted(pile, key=lambda paper: paper.id) for pile in piles.values()]
 
     def _state(self, paper: Paper) -> str:
-        score = Score(self.log, paper.slot)
-        if score.dispute or score.is_stale:
-            return "look"
-        if score.points is not None:
-            return "marked"
-        return "unmarked" if paper.slot.answer or paper.row.extra else "blank"
+        keys = [rubric_key(paper.slot.part, paper.slot.question), *paper.slot.keys]
+        if (revision := sum(self.log.revisions[key] for key in keys)) != paper.state[0]:
+            score = Score(self.log, paper.slot)
+            if score.dispute or score.is_stale:
+                paper.state = revision, "look"
+            elif score.points is not None:
+                paper.state = revision, "marked"
+            else:
+                paper.state = revision, "unmarked" if paper.slot.answer or paper.row.extra else "blank"
+        return paper.state[1]
 
     def _find(self, id: str) -> Paper | None:
         return next((paper for pile in self.piles for paper in pile if paper.id == id), None)

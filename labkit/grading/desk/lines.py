@@ -13,7 +13,18 @@ from labkit import sheets
 from labkit.settings import LabkitError
 
 FORMAT = "1"
-COLUMNS = ["part", "question", "student", "answer", "mark", "max", "comment", "key", "marked_answer", "format"]
+COLUMNS = [
+    "part",
+    "question",
+    "student",
+    "answer",
+    "mark",
+    "max",
+    "comment",
+    "key",
+    "marked_answer",
+    "format",
+]
 COLUMNS += ["rubric_items", "other_text", "labkit_says", "stamp"]
 
 

@@ -4,9 +4,9 @@ import json
 import os
 import re
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -32,9 +32,7 @@ class Entry:
 
 
 def _entries(path: Path) -> Iterator[Entry]:
-    *whole, _torn = path.read_bytes().split(
-        b"\n"
-    )  # a kill can cut short only a line that nobody was told is saved
+    *whole, _torn = path.read_bytes().split(b"\n")  # a kill tears only a line that was not yet called saved
     for number, line in enumerate(whole, 1):
         if not line.strip():
             continue
@@ -54,24 +52,35 @@ def _entries(path: Path) -> Iterator[Entry]:
 class Log:
     def __init__(self, out: Path, name: str) -> None:
         self.folder = out / FOLDER
-        self.own = self.folder / f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[:30]}-{uuid.uuid4().hex[:10]}.jsonl"
+        self.name = re.sub(r"[^A-Za-z0-9]+", "_", name)[:30]
+        self.revisions: Counter[str] = Counter()  # by key; it rises with every change
+        self._begin()
         self.entries: dict[str, Entry] = {}
         self.fields: dict[str, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
         self._sizes: dict[Path, int] = {}
         self._unsaved: list[Entry] = []
         self.refresh()
 
+    def _begin(self) -> None:
+        self._sitting = f"{self.name}-{uuid.uuid4().hex[:10]}"
+        self._own = self.folder / f"{self._sitting}-0.jsonl"
+
     def refresh(self) -> None:
         """Take in what others have written since."""
         for path in sorted(self.folder.rglob("[!.]*.jsonl")):
-            if (size := path.stat().st_size) != self._sizes.get(path):
-                for entry in _entries(path):
-                    self._hold(entry)
-                self._sizes[path] = size
+            try:
+                if (size := path.stat().st_size) != self._sizes.get(path):
+                    for entry in _entries(path):
+                        self._hold(entry)
+                    self._sizes[path] = size
+            except FileNotFoundError:
+                if not path.is_symlink():  # its marker has just renamed it
+                    return self.refresh()
 
     def _hold(self, entry: Entry) -> bool:
         if is_new := entry.id not in self.entries:
             self.entries[entry.id] = entry
+            self.revisions[entry.key] += 1
             self.fields[entry.key][entry.field].append(entry)
         return is_new
 
@@ -108,13 +117,17 @@ class Log:
             self._unsaved = []
 
     def _append(self, lines: str) -> None:
+        """The file's name ends in its length, so that an earlier copy of it cannot be put back over it."""
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            with self.own.open("ab") as file:
+            with self._own.open("ab") as file:
                 file.write(lines.encode())
                 file.flush()
                 os.fsync(file.fileno())
+                size = file.tell()
         except OSError:  # it may end in half a line, which must stay its last
-            self.own = self.own.with_stem(f"{self.own.stem[:-10]}{uuid.uuid4().hex[:10]}")
+            self._begin()
             raise
-        self._sizes[self.own] = self.own.stat().st_size
+        with suppress(PermissionError):  # on Windows, while another marker reads it
+            self._own = self._own.rename(self._own.with_stem(f"{self._sitting}-{size}"))
+        self._sizes[self._own] = size
