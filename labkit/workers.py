@@ -6,10 +6,12 @@ from contextlib import ExitStack
 from itertools import islice
 from typing import Any, TypeVar
 
+import labkit
 from labkit.compat import extra_module
 from labkit.settings import LabkitError
 
 K = TypeVar("K")
+PATIENCE = 15  # seconds for a scheduler to answer, and for a worker to be there
 
 
 def run_all(
@@ -17,6 +19,7 @@ def run_all(
     jobs: Iterable[tuple[K, Any]],
     workers: int = 1,
     scheduler: str | None = None,
+    patience: float = PATIENCE,
 ) -> Generator[tuple[K, Future], None, None]:
     """Call `function(job)` for each (key, job), and yield (key, its finished Future) as each one ends.
 
@@ -36,8 +39,9 @@ def run_all(
         return
     with ExitStack() as cleanup:
         if scheduler:
-            client = cleanup.enter_context(_connect(scheduler))
-            client.wait_for_workers(1)
+            client = cleanup.enter_context(_connect(scheduler, patience))
+            _await_a_worker(client, scheduler, patience)
+            _require_labkit(client)
             pool, workers = client.get_executor(pure=False), sum(client.nthreads().values())
         else:
             pool = ThreadPoolExecutor(workers)
@@ -46,13 +50,40 @@ def run_all(
         while running := running | {
             pool.submit(function, job): key for key, job in islice(jobs, workers - len(running))
         }:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
+            done = wait(running, patience, FIRST_COMPLETED).done
+            if scheduler and not done:
+                _await_a_worker(client, scheduler, 4 * patience)  # a lost one may be starting again
+            for future in done:
                 yield running.pop(future), future
 
 
-def _connect(address: str) -> Any:
+def _connect(address: str, seconds: float) -> Any:
     distributed = extra_module("distributed", "cluster", "A Dask scheduler")
     try:
-        return distributed.Client(address, timeout=15, set_as_default=False)
+        return distributed.Client(address, timeout=seconds, set_as_default=False)
     except (OSError, ValueError):
         raise LabkitError(f"No Dask scheduler answers at {address}.") from None
+
+
+def _await_a_worker(client: Any, address: str, seconds: float) -> None:
+    try:
+        client.wait_for_workers(1, timeout=seconds)
+    except TimeoutError:
+        raise LabkitError(
+            f"The Dask scheduler at {address} has had no worker for {seconds:g} seconds. "
+            f"Start one with `dask worker {address}`, and try again."
+        ) from None
+    except (OSError, RuntimeError, AttributeError):  # the last, from a client that has closed itself
+        raise LabkitError(f"The Dask scheduler at {address} has stopped answering.") from None
+
+
+def _require_labkit(client: Any) -> None:
+    def version() -> str:  # a local function travels whole, so it runs where labkit is missing
+        return __import__("labkit").__version__
+
+    for worker, found in client.run(version, on_error="return").items():
+        if found != labkit.__version__:
+            has = f"labkit {found}" if isinstance(found, str) else "no labkit"
+            raise LabkitError(
+                f"The Dask worker at {worker} has {has}. Install labkit {labkit.__version__} on all."
+            )

@@ -11,6 +11,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from labkit import files, settings
+from labkit.course import hub_models
 
 CELL_SECONDS = {"smoke": 300, "lab": 1200, "full": None}
 
@@ -26,7 +27,7 @@ def write(notebook: NotebookNode, path: Path) -> None:
     files.write_text(path, nbformat.writes(notebook) + "\n")
 
 
-def fetch_data(notebooks: Iterable[NotebookNode]) -> None:
+def fetch_data(notebooks: Iterable[NotebookNode], budget: str = "lab") -> None:
     """Download the corpora and pretrained models that these notebooks load, or stop and say which is missing."""
     from labkit.data.corpora import download
 
@@ -34,7 +35,7 @@ def fetch_data(notebooks: Iterable[NotebookNode]) -> None:
         code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
         for name in re.findall(r'lab\.load\("([\w-]+)"\)', code):
             download.fetch(name)
-        for name in notebook.metadata.get("labkit", {}).get("hub", []):
+        for name in hub_models.needed(notebook, budget):
             _fetch_model(name)
 
 

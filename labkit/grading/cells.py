@@ -1,25 +1,36 @@
-"""Turn a submission's cells, however they were rearranged, into code to run and places to check."""
+"""Turn a submission's cells, however they were rearranged, into code to run."""
 
 import ast
 import re
 import warnings
+from collections.abc import Iterator
 
 from IPython.core.inputtransformer2 import TransformerManager
 from nbformat import NotebookNode
 
 from labkit.course.handouts import STUB
-from labkit.course.parts import Part, Task
+from labkit.course.parts import Part
 from labkit.grading.parts import defines
 
-DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
+WRAPPING_MAGIC = re.compile(r"\A(\s*%%(time|capture|prun)\b.*\n)+")
+ABOVE_A_MAGIC = re.compile(r"\A(\s*#.*\n)+\s*(?=%%)")  # Colab allows comments there
 
 
-def _statements(source: str) -> list[ast.stmt] | None:
+def statements(source: str) -> list[ast.stmt] | None:
+    """None for a syntax error."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(TransformerManager().transform_cell(source)).body
+            return ast.parse(TransformerManager().transform_cell(WRAPPING_MAGIC.sub("", source))).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def readable(source: str) -> list[ast.stmt]:
+    """Its statements, without the top-level blocks that hold a syntax error."""
+    blocks = re.split(r"\n(?=[^\s#)\]}])(?!(?:else|elif|except|finally)\b)", source)
+    return statements(source) or [statement for block in blocks for statement in statements(block) or []]
 
 
 def code_of(notebook: NotebookNode, part: Part) -> dict[int, str]:
@@ -35,64 +46,58 @@ def code_of(notebook: NotebookNode, part: Part) -> dict[int, str]:
     }
     code: dict[int, str] = {}
     for number, cell in enumerate(notebook.cells):
-        source = cell.source
+        source = ABOVE_A_MAGIC.sub("", cell.source)
         if cell.cell_type != "code" and source not in given:
             source = re.sub(r"(?m)^```.*$", "", source)
-            if not (any(defines(source, name) for name in lacking) and _statements(source)):
+            if not (any(defines(source, name) for name in lacking) and statements(source)):
                 continue
         if not source.strip():
             continue
         last = next(reversed(code), None)
-        first_line = next(
-            (line for line in source.split("\n") if line.strip() and line.strip()[0] != "#"), ""
-        )
-        if last is not None and (
-            first_line[:1].isspace() or _statements(code[last]) is None or _statements(source) is None
-        ):
-            joined = f"{code[last]}\n{source}"
-            if _statements(joined):
-                code[last] = joined
-                continue
-        code[number] = source
+        if last is not None and _continues(code[last], source):
+            code[last] += f"\n{source}"
+        else:
+            code[number] = source
     return code
 
 
-def salvage(source: str, calls: bool) -> str:
-    """A failed cell's imports, definitions and assignments, each allowed to fail by itself.
+def _continues(before: str, source: str) -> bool:
+    first_line = next((line for line in source.split("\n") if line.strip() and line.strip()[0] != "#"), "")
+    if WRAPPING_MAGIC.sub("", before).lstrip().startswith("%%"):  # its body need not be Python
+        return False
+    is_torn = first_line[:1].isspace() or statements(before) is None or statements(source) is None
+    return is_torn and bool(statements(f"{before}\n{source}"))
 
-    Without `calls`, an assignment that could itself run for ever is left out.
+
+def salvage(source: str, calls: bool) -> str:
+    """The imports, definitions and assignments of a cell that hung or ended the kernel, under their conditions.
+
+    Without `calls`, whatever could itself run for ever is left out.
     """
 
-    def is_kept(statement: ast.stmt) -> bool:
-        if isinstance(statement, ast.Assign | ast.AnnAssign):
-            return calls or not any(
-                isinstance(node, ast.Call | ast.comprehension) for node in ast.walk(statement)
-            )
-        return isinstance(statement, DEFINITIONS)
+    def is_safe(*nodes: ast.AST) -> bool:
+        risks = ast.Call | ast.comprehension | ast.Await
+        return calls or not any(isinstance(inner, risks) for node in nodes for inner in ast.walk(node))
 
-    statements = _statements(source)
-    if statements is None:  # a syntax error somewhere: try each top-level block
-        blocks = re.split(r"\n(?=[^\s#)\]}])", source)
-        statements = [statement for block in blocks for statement in _statements(block) or []]
-    handler = ast.ExceptHandler(ast.Name("Exception"), None, [ast.Pass()])
-    return "\n".join(ast.unparse(ast.Try([s], [handler], [], [])) for s in statements if is_kept(s))
+    def kept(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+        for statement in body:
+            match statement:
+                case ast.If(test, yes, no) if is_safe(test):
+                    yield ast.If(test, [*kept(yes), ast.Pass()], list(kept(no)))
+                case ast.Try():
+                    for block in (statement, *statement.handlers):
+                        block.body = [*kept(block.body), ast.Pass()]
+                    statement.orelse = list(kept(statement.orelse))
+                    statement.finalbody = [*kept(statement.finalbody), ast.Pass()]
+                    yield statement
+                case ast.With(items, inner) if is_safe(*items):
+                    statement.body = [*kept(inner), ast.Pass()]
+                    yield statement
+                case ast.With(_, inner):
+                    yield from kept(inner)
+                case _ if isinstance(statement, DEFINITIONS):
+                    yield statement
+                case _ if isinstance(statement, ASSIGNMENTS) and is_safe(statement):
+                    yield statement
 
-
-def places(code: dict[int, str], task: Task) -> tuple[str, list[int]]:
-    """The answer's name, and the cells after which to check it: the student's check, then its last definition."""
-    call = re.compile(rf"""(?m)^[^#\n]*\bcheck\(\s*["']{task.exercise}["'](?:\s*,\s*([A-Za-z_]\w*))?""")
-    calls = {number: found for number, source in code.items() if (found := call.search(source))}
-    name = task.answer
-    if not any(defines(source, name) and STUB[1] not in source for source in code.values()):
-        renamed = [
-            found[1]
-            for found in calls.values()
-            if found[1] and any(defines(s, found[1]) for s in code.values())
-        ]
-        name = renamed[-1] if renamed else name
-    definitions = [number for number, source in code.items() if defines(source, name)]
-    if not definitions:
-        return name, []
-    checked = [number for number in calls if number >= definitions[0]][-1:]
-    later = not checked or definitions[-1] > checked[0]
-    return name, checked + definitions[-1:] * later
+    return "\n".join(map(ast.unparse, kept(readable(source))))

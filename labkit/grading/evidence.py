@@ -21,11 +21,19 @@ def _shows_a_pass(output: Any, exercise: str) -> bool:
     return outputs.VERDICTS["correct"][0].format(exercise) in str(output)
 
 
+def shows_a_pass(notebook: NotebookNode, exercise: str) -> bool:
+    return any(_shows_a_pass(output, exercise) for cell in notebook.cells for output in cell.outputs)
+
+
 def false_passes(notebook: NotebookNode, results: Mapping[str, dict]) -> Iterator[str]:
-    saved = [output for cell in notebook.cells for output in cell.outputs]
+    """The student's own check knows no held-back case, so it is no surprise that it passed."""
     for exercise, result in results.items():
-        if result["verdict"] != "correct" and any(_shows_a_pass(output, exercise) for output in saved):
-            yield f"the saved output shows {exercise} as correct, but it is {result['verdict']}"
+        is_expected = result["verdict"] in ("correct", "failed") or "held_back" in result.get("mistakes", ())
+        if not is_expected and shows_a_pass(notebook, exercise):
+            yield (
+                f"the saved output shows {exercise} as correct, but it is {result['verdict']} here: "
+                "it may have been edited since, or need something that was not handed in"
+            )
 
 
 def unreproduced(

@@ -3,9 +3,9 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 from labkit import settings
+from labkit.check_files import CheckFiles
 from labkit.course import stored
 from labkit.course.parts import Part
 from labkit.grading.limits import Limits
@@ -15,7 +15,7 @@ from labkit.session.figures import numbers_in
 @dataclass(frozen=True)
 class Job:
     part: Part
-    checks: Any  # the course's own checks and held-back cases
+    checks: CheckFiles  # the course's own checks and held-back cases
     content: bytes
     modules: dict[str, bytes]
     """Whatever else the student handed in: code, data and their other notebooks.
@@ -35,7 +35,7 @@ class Job:
         facts = [
             [(task.exercise, task.answer) for task in self.part.tasks],
             [cell.source for cell in self.part.handout.cells if cell.cell_type == "code"],
-            (getattr(self.checks, "digest", self.checks), self.budget, self.seed, self.limits, self.labkit),
+            (self.checks.digest, self.budget, self.seed, self.limits, self.labkit),
             hashlib.sha256(self.content).digest(),
             sorted((name, hashlib.sha256(content).digest()) for name, content in self.modules.items()),
             self.budget != "smoke" and (list(numbers_in(worked.cells)), dict(stored.spread(worked))),

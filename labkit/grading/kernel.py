@@ -14,17 +14,34 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
 from labkit.grading.limits import Limits
+from labkit.grading.running import account
+from labkit.grading.running.folder import WORK
 
 GRACE = 5  # seconds for an interrupt to take effect
+# The errors of a cell that lacks a module, a file, a network or a keyboard. `%run` raises a bare Exception.
+SURROUNDINGS = {
+    *("ImportError", "ModuleNotFoundError", "Exception", "StdinNotImplementedError"),
+    *("OSError", "FileNotFoundError", "PermissionError", "ConnectionError", "URLError"),
+}
 
 
 @dataclass
 class Outcome:
     outputs: list[dict[str, Any]] = field(default_factory=list)
-    exception: str = ""  # the name of its class, if there was one
-    error: str = ""  # the same, in words
+    raised: dict[str, str] = field(default_factory=dict)  # the first error of each class, in words
     limit: str = ""  # "timeout", "memory" or "kernel_died", if one of them ended it
     size: int = 0
+
+    @property
+    def error(self) -> str:
+        return next(iter(self.raised.values()), "")
+
+    def for_want_of_surroundings(self) -> str:
+        return next((words for kind, words in self.raised.items() if kind in SURROUNDINGS), "")
+
+    def wants(self) -> bool:
+        """Whether it lacked something that another cell may give."""
+        return bool(self.raised.keys() & {"NameError", "AttributeError", *SURROUNDINGS})
 
 
 class _Manager(KernelManager):
@@ -38,15 +55,16 @@ class Kernel:
     def __init__(self, scratch: Path, prefix: list[str], environment: dict[str, str], limits: Limits) -> None:
         self.limits = limits
         self.manager = _Manager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
-        self.manager.prefix, self.manager.connection_file = prefix, str(scratch / "kernel.json")
+        self.manager.prefix = [*account.prefix(scratch), *prefix]
+        self.manager.connection_file = str(scratch / "kernel.json")
         # Sockets in the scratch folder need no network, and signals do not enter a sandbox.
         if os.name == "posix":
             self.manager.transport, self.manager.ip = "ipc", str(scratch / "socket")
             self.manager.kernel_spec.interrupt_mode = "message"  # type: ignore[union-attr]
         self.manager.start_kernel(
-            cwd=str(scratch / "work"),
+            cwd=str(scratch / WORK),
             env=environment,
-            extra_arguments=["--HistoryManager.enabled=False"],
+            extra_arguments=["--HistoryManager.enabled=False", "--InteractiveShellApp.ignore_cwd=True"],
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
@@ -80,9 +98,12 @@ class Kernel:
             self.client.stop_channels()
             self.manager.shutdown_kernel(now=True)
 
-    def run(self, code: str, seconds: float) -> Outcome:
-        """Run `code` to its end or to a limit. Afterwards `alive` says whether the kernel is still of use."""
-        request = self.client.execute(code, allow_stdin=False, stop_on_error=False)
+    def run(self, code: str, seconds: float, unseen: bool = False) -> Outcome:
+        """Run `code` to its end or to a limit. Afterwards `alive` says whether the kernel is still of use.
+
+        `unseen` code stays out of the notebook's `In` and sets off none of its hooks.
+        """
+        request = self.client.execute(code, silent=unseen, allow_stdin=False, stop_on_error=False)
         outcome, deadline, watched = Outcome(), time.monotonic() + seconds, 0.0
         while True:
             with suppress(Empty):
@@ -111,9 +132,10 @@ class Kernel:
     def _keep(self, kind: str, content: dict[str, Any], outcome: Outcome) -> None:
         display = content.get("transient", {}).get("display_id")
         if kind == "error":
-            outcome.exception = content["ename"]
-            outcome.error = f"{content['ename']}: {content['evalue']}"[:500]
-            outcome.outputs.append({"data": {"text/plain": outcome.error}, "error": True})
+            words = f"{content['ename']}: {content['evalue']}"[:500]
+            outcome.raised.setdefault(content["ename"], words)
+            if len(outcome.outputs) < 1000:
+                outcome.outputs.append({"data": {"text/plain": words}, "error": True})
         elif kind == "update_display_data":
             for output in outcome.outputs:
                 if output.get("display") == display:

@@ -9,58 +9,55 @@ from labkit.course.parts import Part
 from labkit.grading import cells, evidence, parts, sandbox
 from labkit.grading.jobs import Job, labkit_fingerprint
 from labkit.grading.kernel import Outcome
-from labkit.grading.workspace import LIMIT_WORDS, failed, opened
+from labkit.grading.running import doubts
+from labkit.grading.running.attempts import Attempts
+from labkit.grading.running.places import Script
+from labkit.grading.workspace import LIMIT_WORDS, hit_a_limit, opened, wrong
 
 
-def _is_settled(result: dict[str, Any]) -> bool:
-    """False for a check that came too early: before the answer, or before something that the answer uses."""
-    return result["verdict"] not in ("undefined", "unanswered") and not result.get("lacks_a_name")
+def _deserves_another_try(attempts: Attempts, exercise: str) -> bool:
+    script = attempts.script
+    return (
+        attempts.is_waiting(exercise)
+        or evidence.shows_a_pass(script.notebook, exercise)
+        or any(map(script.builds_on_earlier, attempts.candidates[exercise]))
+    )
 
 
 def _mark_code(job: Job, part: Part, code: dict[int, str]) -> tuple[dict[str, dict], dict[int, Outcome]]:
-    """Run at the smoke budget as far as the last check. Only the grader's checks ever call the answers."""
-    plans = {task.exercise: cells.places(code, task) for task in part.tasks}
-    results: dict[str, dict] = {exercise: {"verdict": "undefined"} for exercise in plans}
-    outcomes: dict[int, Outcome] = {}
+    """Run at the smoke budget. Only the grader's checks ever call the answers."""
+    script, whole = Script(code, parts.parse(job.content), part), "\n".join(code.values())
+    saved, in_colab = script.as_saved(), "google.colab" in whole
+    has_earlier = ".earlier(" in whole and any(name.endswith(".ipynb") for name in job.modules)
+    could_differ = list(saved.code) != list(code) or in_colab or has_earlier
+    with opened(job, "smoke", [task.exercise for task in part.tasks], whole) as workspace:
+        attempts = Attempts(workspace, script)
+        attempts.run(script)
+        attempts.mend()
+        if could_differ and any(_deserves_another_try(attempts, e) for e in attempts.unsettled()):
+            workspace.relax(in_colab)
+            attempts.forget()
+            attempts.run(saved)
+            attempts.mend()
 
-    def open_to(later: int) -> list[str]:
-        """The exercises that running on past this cell could still change."""
-        return [
-            exercise
-            for exercise, (_, places) in plans.items()
-            if not _is_settled(results[exercise])
-            and (max(places, default=-1) > later or (places and results[exercise]["verdict"] != "unanswered"))
-        ]
-
-    with opened(job, "smoke", plans) as workspace:
-        for number, source in code.items():
-            if not open_to(number - 1):
-                break
-            outcomes[number] = workspace.run_cell(source)
-            for exercise, (name, places) in plans.items():
-                if number in places and not _is_settled(results[exercise]):
-                    results[exercise] = workspace.check(exercise, name)
-        if waiting := open_to(max(code, default=0)):
-            for exercise in waiting:  # a cell may have stood before one that it needs
-                name, places = plans[exercise]
-                for number in (
-                    n for n in outcomes if n <= places[-1] and outcomes[n].exception == NameError.__name__
-                ):
-                    outcomes[number] = workspace.run_cell(code[number])
-                results[exercise] = workspace.check(exercise, name)
-
-    for exercise, (name, _) in plans.items():
-        failures = [o for n, o in outcomes.items() if parts.defines(code[n], name) and (o.limit or o.error)]
-        if results[exercise]["verdict"] == "undefined" and failures:
-            why = LIMIT_WORDS.get(failures[-1].limit, f"raised {failures[-1].error}")
-            results[exercise] = failed(
-                exercise, failures[-1].limit or "crash", f"The cell that defines {name} {why}"
-            )
-        elif results[exercise]["verdict"] == "undefined":
-            results[exercise] = {
+    results, outcomes = attempts.results, dict(sorted(attempts.outcomes.items()))
+    for task in part.tasks:
+        if results[task.exercise]["verdict"] != "undefined":
+            continue
+        homes = [outcomes[n] for each in script.candidates(task) for n in each.definitions if n in outcomes]
+        if failure := next((each for each in reversed(homes) if each.limit or each.error), None):
+            why = LIMIT_WORDS.get(failure.limit, f"raised {failure.error}")
+            words = f"The cell that defines {task.answer} {why}"
+            results[task.exercise] = wrong(task.exercise, failure.limit or "crash", words)
+            results[task.exercise] |= {"doubt": failure.limit, "lacks_a_name": True}
+        else:
+            message = f"○ {task.exercise}: no {task.answer} is defined."
+            doubt = "undefined" if script.own else ""
+            results[task.exercise] = {
                 "verdict": "unanswered",
                 "mistakes": [],
-                "message": f"○ {exercise}: no {name} is defined.",
+                "message": message,
+                "doubt": doubt,
             }
     return results, outcomes
 
@@ -69,11 +66,9 @@ def _rerun(
     job: Job, code: dict[int, str], results: dict[str, dict], marked: dict[int, Outcome]
 ) -> dict[int, Outcome]:
     """The whole notebook at the job's budget, without what has already hung or ended a kernel."""
-    withheld = [
-        exercise for exercise, result in results.items() if set(result["mistakes"]) & set(LIMIT_WORDS)
-    ]
+    withheld = [exercise for exercise, result in results.items() if hit_a_limit(result)]
     outcomes = {}
-    with opened(job, job.budget, withheld) as workspace:
+    with opened(job, job.budget, withheld, "\n".join(code.values())) as workspace:
         deadline = time.monotonic() + job.limits.rerun_seconds
         for number, source in code.items():
             if number in marked and marked[number].limit:
@@ -86,6 +81,7 @@ def _rerun(
 
 
 def mark(job: Job) -> dict[str, Any]:
+    """An exercise's verdict is `failed` if the course's own check is missing or broken."""
     if job.labkit != labkit_fingerprint():
         raise settings.LabkitError(
             "A worker has another version of labkit than the grader. Install the same on all."
@@ -93,10 +89,11 @@ def mark(job: Job) -> dict[str, Any]:
     part, notebook = job.part, parts.parse(job.content)
     code = cells.code_of(notebook, part)
     results, outcomes = _mark_code(job, part, code)
-    looks = list(evidence.false_passes(notebook, results))
+    own = {number: outcomes[number] for number in Script(code, notebook, part).own if number in outcomes}
+    looks = [*doubts.about(results, own), *evidence.false_passes(notebook, results)]
     looks += [f"{e} uses labkit's own part" for e, result in results.items() if result.get("uses_labkit")]
-    if job.budget != "smoke":
-        notebooks.fetch_data([part.worked])
+    if job.budget != "smoke" and all(result["verdict"] != "failed" for result in results.values()):
+        notebooks.fetch_data([part.worked], job.budget)
         outcomes = _rerun(job, code, results, outcomes)
         fresh = [{"outputs": outcome.outputs} for outcome in outcomes.values()]
         looks += evidence.unreproduced(notebook, fresh, part.worked)
@@ -104,15 +101,8 @@ def mark(job: Job) -> dict[str, Any]:
     shown = [
         {"kind": "code", "source": code[n], "outputs": outcomes[n].outputs if n in outcomes else None}
         if n in code
-        else {"kind": "text", "source": cell.source}
+        else {"kind": "text", "source": cell.source, "attachments": cell.get("attachments") or {}}
         for n, cell in enumerate(notebook.cells)
         if n in code or cell.cell_type != "code"
     ]
-    written = parts.written_answers(notebook, part)
-    return {
-        "exercises": results,
-        "written": written,
-        "looks": looks,
-        "cells": shown,
-        "exposed": sandbox.obstacle(),
-    }
+    return {"exercises": results, "looks": looks, "cells": shown, "exposed": sandbox.obstacle()}

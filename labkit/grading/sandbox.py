@@ -11,6 +11,8 @@ from pathlib import Path
 
 from labkit import settings
 from labkit.course import Course, notebooks
+from labkit.grading.running import account
+from labkit.grading.running.folder import CHECKS, EARLIER, WORK
 
 SYSTEM = ("/usr", "/bin", "/lib", "/lib32", "/lib64", "/etc", "/sys")
 INHERITED = ("PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "SYSTEMROOT", "USERNAME", "OPENBLAS_CORETYPE")
@@ -56,7 +58,7 @@ def command(scratch: Path, hidden: Iterable[str] = ()) -> list[str]:
         "--remount-ro",
         "/",
         "--chdir",
-        str(scratch / "work"),
+        str(scratch / WORK),
     ]
 
 
@@ -66,10 +68,9 @@ def obstacle() -> str | None:
     if not shutil.which("bwrap"):
         return "bubblewrap (bwrap) is not installed"
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "work").mkdir()
-        tried = subprocess.run(
-            [*command(Path(scratch)), sys.executable, "-c", "import zmq"], capture_output=True
-        )
+        Path(scratch, WORK).mkdir(parents=True)
+        prefix = [*account.prefix(Path(scratch)), *command(Path(scratch))]
+        tried = subprocess.run([*prefix, sys.executable, "-c", "import zmq"], capture_output=True)
     return (
         f"bubblewrap fails here: {tried.stderr.decode(errors='replace').strip()[-200:]}"
         if tried.returncode
@@ -92,5 +93,12 @@ def environment(scratch: Path, budget: str, seed: int, withheld: Iterable[str]) 
         "OMP_NUM_THREADS": "1",
         "LABKIT_DEVICE": "cpu",
         "LABKIT_WITHHELD": " ".join(withheld),
+        "LABKIT_NOTEBOOKS": str(scratch / EARLIER),
+        "LABKIT_CHECKS": str(scratch / CHECKS),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), ours.get("PATH", os.defpath)]),
+        "PIP_NO_INDEX": "1",  # `!pip install` gives up at once
+        "PYTHONBREAKPOINT": "0",
+        "PYTHONSAFEPATH": "1",
+        "TORCH_COMPILE_DISABLE": "1",
     }
     return kept | homes | others | {"PYTHONPATH": str(settings.PACKAGE.parent), "PYTHONUTF8": "1"}

@@ -9,7 +9,9 @@ import psutil
 import pytest
 import torch
 
+import labkit
 from labkit import training
+from labkit.workers import run_all
 from tests.grading.classroom import Work, grade
 
 distributed = pytest.importorskip("distributed", reason="Dask, of the cluster extra, is not installed")
@@ -37,8 +39,11 @@ def cluster(tmp_path):
                 worker.wait()
 
 
-def test_grading_survives_a_lost_worker_and_repeats_match_local_ones(cluster, tmp_path):
+def test_grading_survives_a_lost_worker_and_repeats_match_local_ones(cluster, tmp_path, monkeypatch):
     address, workers = cluster
+    with monkeypatch.context() as patch, pytest.raises(labkit.LabkitError, match="Install labkit 9"):
+        patch.setattr(labkit, "__version__", "9")
+        list(run_all(abs, [(1, 1)], scheduler=address))
     Work().save(tmp_path / "in/ann/a.ipynb")
     Work().edit("20 * keys[j]", "keys[j]").save(tmp_path / "in/bo/a.ipynb")
     with ThreadPoolExecutor(1) as pool:
@@ -60,3 +65,13 @@ def test_grading_survives_a_lost_worker_and_repeats_match_local_ones(cluster, tm
 
     here, there = (training.repeat(experiment, {"a": 1, "b": 2}, scheduler=at) for at in (None, address))
     assert here.values("draw") == there.values("draw")
+
+
+def test_a_cluster_that_cannot_work_gets_a_sentence():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False, "protocol": "tcp://"}
+    with distributed.LocalCluster(n_workers=0, **options) as local:
+        address = local.scheduler_address
+        with pytest.raises(labkit.LabkitError, match="no worker"):
+            list(run_all(abs, [(1, 1)], scheduler=address, patience=1))
+    with pytest.raises(labkit.LabkitError, match="No Dask scheduler answers"):
+        list(run_all(abs, [(1, 1)], scheduler=address, patience=0.3))
