@@ -72,7 +72,7 @@ def grade(course: Course, path: Path, out: Path, options: Options) -> list[Row]:
     return report(course, out)
 
 
-def report(course: Course, out: Path) -> list[Row]:
+def report(course: Course, out: Path, quiet: bool = False) -> list[Row]:
     """Rewrite the sheets, pages and uploads from the record and the present marks. Nothing is run."""
     records.read(out)
     with FileLock(out / ".cache" / "report-lock"):
@@ -82,7 +82,7 @@ def report(course: Course, out: Path) -> list[Row]:
         book = gradebook.apply(course, out, rows)
         pages.write(out, rows, _protocols(record), book)
         grades.write(out, rows)
-    if summary := str(book):
+    if not quiet and (summary := str(book)):
         print(summary)
     return rows
 
@@ -182,7 +182,7 @@ def _without_cells(result: dict[str, Any]) -> dict[str, Any]:
 
 def _prepare(parts: Sequence[Part], options: Options) -> None:
     if options.budget != "smoke":
-        notebooks.fetch_data({part.digest: part.worked for part in parts}.values())
+        notebooks.fetch_data({part.digest: part.worked for part in parts}.values(), options.budget)
     if why := sandbox.obstacle():
         print(
             f"WARNING: submissions run WITHOUT ISOLATION, with your files and network, because {why}.",

@@ -38,6 +38,7 @@ class HandIn:
     key: str = ""  # of its result in the cache
     result: dict[str, Any] = field(default_factory=dict)  # but for its cells
     is_gone: bool = False  # from its source, when that was last graded
+    is_recent: bool = True  # it is of the batch that was graded last
 
 
 @dataclass

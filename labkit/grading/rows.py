@@ -40,9 +40,14 @@ class Row:
     # By question: the mark and the comment.
     marks: dict[str, tuple[float | None, str]] = field(default_factory=dict)
     extra: str = ""  # what else the student wrote
+    attachments: dict[str, Any] = field(default_factory=dict, repr=False)  # the pictures in those texts
     person: str = ""  # the export's id; where there is none, the folder's or file's name
     origin: Origin = Origin()
+    is_gone: bool = False  # from the submissions, since it was graded
     notebook: str = ""  # the copy of it that is kept, relative to the folder of marks
+    helpers: dict[str, str] = field(default_factory=dict, repr=False)  # their own modules, by file name
+    among: list[str] = field(default_factory=list)  # the parts in the batch that it came with
+    is_recent: bool = True  # it is of the batch that was graded last
     cells: list[dict[str, Any]] = field(default_factory=list, repr=False)  # as the grader ran them
 
     def __post_init__(self) -> None:

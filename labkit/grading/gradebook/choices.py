@@ -1,7 +1,7 @@
 """What the flags of `labkit grade` said about the gradebook. It is kept, so that later runs need no flags."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
 from zoneinfo import ZoneInfo
@@ -18,6 +18,7 @@ class Choices:
     column: str = ""  # Canvas's
     headers: list[str] = field(default_factory=list)  # Moodle's, each as "Grade=Bewertung"
     time_zone: str = ""
+    filled: list[str] = field(default_factory=list)  # what the one column has been filled with
 
     @property
     def zone(self) -> ZoneInfo | None:
@@ -29,7 +30,8 @@ class Choices:
             ) from None
 
     def updated(self, newer: Self) -> Self:
-        return type(self)(**asdict(self) | {name: value for name, value in asdict(newer).items() if value})
+        older = replace(self, filled=[]) if newer.column or newer.assignments else self
+        return type(self)(**asdict(older) | {name: value for name, value in asdict(newer).items() if value})
 
     def save(self, path: Path) -> None:
         files.write_text(path, json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n")

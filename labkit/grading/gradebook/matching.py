@@ -84,7 +84,6 @@ class Register:
                 self._compare_names(row, owners[0])
             for student in dict.fromkeys([*owners, *told[person]]):
                 self.rows[student] += own
-        self.book.absent += [str(each) for each in self.students if each.is_real and each not in self.rows]
 
     def _by_id(self, roster: Roster, row: Row) -> list[Student]:
         origin = row.origin

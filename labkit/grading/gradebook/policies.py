@@ -55,7 +55,7 @@ def _fault(entry: Entry) -> str | None:
         if not getattr(entry, name):
             return f"the cell under {name!r} is empty"
     if entry.points and number(entry.points.removesuffix("%")) is None:
-        return f"the points {entry.points!r} are not a number from 0 up, or a share such as 80%"
+        return f"the points {entry.points!r} must be the new points, without a sign, or a share such as 80%"
     if entry.kind == "extensions" and bool(entry.until) == bool(entry.days):
         return "fill in either 'until' or 'days'"
     if entry.days and not 0 < (number(entry.days) or 0) < 1000:
