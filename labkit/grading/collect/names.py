@@ -11,7 +11,9 @@ COPY = re.compile(
     r"(\.update-\w+|\s*\(\d+\)|-Copy\d+|( -)? [Cc]opy( \d+)?|[ _-](v\d+|final|report|answers))+$"
 )
 COMMON = "my|lab|labs|labkit|part|hw|homework|assignment|work|notebooks?|untitled|submissions?|solutions?"
-COMMON += "|answers?|final|report|write-?up|hand-?in|earlier|copy|of|src|code|main|archive"
+COMMON += (
+    "|answers?|final|report|write-?up|hand-?in|earlier|copy|of|src|code|main|archive|old|new|draft|backup"
+)
 ANYBODYS = re.compile(rf"({COMMON}|\d{{1,2}}[a-z]?(?![a-z\d])|[\W_])*", re.IGNORECASE)
 
 
@@ -22,6 +24,11 @@ def stem(name: str) -> str:
 def says_nobody(name: str) -> bool:
     """Whether anybody might have called their work this."""
     return bool(ANYBODYS.fullmatch(name))
+
+
+def is_numbered(name: str) -> bool:
+    """As a browser numbers a second download of the same name, whoever's it is."""
+    return bool(re.search(r"(\(\d+\)|-\d+)$", stem(name)))
 
 
 def copy_number(name: str) -> list[int]:

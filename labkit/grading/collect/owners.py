@@ -33,7 +33,7 @@ def _labels(entries: Sequence[Entry], plain: names.Names) -> dict[PurePosixPath,
         for path in (entry.name, *entry.name.parents[:-1]):
             if path.suffix or "_assignsubmission_" in path.name:
                 listings[path.parent].add(path.name)
-    labels = {}
+    labels: dict[PurePosixPath, exports.Label] = {}
     for folder, listing in listings.items():
         found = exports.read(sorted(listing), plain)
         sure = not folder.parts or len({label.origin.user for label in found.values()}) > 1
@@ -71,13 +71,12 @@ def _apart(owned: list[Owned], container: str, held: Held) -> list[Owned]:
             and (each.student == container or names.says_nobody(each.student))
         )
 
-    def is_numbered(each: Owned) -> bool:
-        return bool(re.search(r"(\(\d+\)|-\d+)$", names.stem(each.origin.name)))
-
     nameless = [each for each in owned if is_nameless(each) and held.get(each.entry)]
     attempts = Counter((each.person, part) for each in nameless for part in held[each.entry])
     repeated = {person for (person, _), number in attempts.items() if number > 1}
-    doubtful = {each.person for each in nameless if each.person in repeated and is_numbered(each)}
+    doubtful = {
+        each.person for each in nameless if each.person in repeated and names.is_numbered(each.origin.name)
+    }
     doubt = "the file's name does not say whose it is, so it stands as a student of its own"
     return [
         replace(each, student=(name := names.stem(each.origin.name)), person=name, doubt=doubt)
@@ -108,14 +107,24 @@ def of_one_student(entries: Sequence[Entry], called: str, student: str, plain: n
 
 
 def is_one_students(entries: Sequence[Entry], held: Held, helped: bool, plain: names.Names) -> bool:
-    """Whether an archive holds no part twice and names nobody. `helped`: a notebook imports a file in it."""
-    parts = [part for each in held.values() for part in each]
-    if not held or len(set(parts)) < len(parts) or _labels(entries, plain):
+    """Whether an archive's files name nobody. `helped`: a notebook imports one of them."""
+    if not held or _labels(entries, plain):
         return False
 
-    def says_nobody(entry: Entry) -> bool:
-        return names.says_nobody(plain.remainder(entry.name.parts[0], held.get(entry, ())))
+    def title(entry: Entry) -> str:
+        return plain.remainder(entry.name.parts[0], held.get(entry, ()))
 
-    others = [e for e in entries if len(e.name.parts) == 1 and e.suffix in (*DOCUMENTS, ".zip")]
-    alone = helped and len(held) == 1 and len(next(iter(held)).name.parts) == 1
-    return all(map(says_nobody, others)) and (alone or all(map(says_nobody, held)))
+    def could_be_anothers(entry: Entry) -> bool:
+        return (
+            len(entry.name.parts) > 1
+            or names.is_numbered(entry.name.name)
+            or bool(re.search(r"\d", title(entry)))
+        )
+
+    parts = [part for each in held.values() for part in each]
+    if len(set(parts)) < len(parts) and any(map(could_be_anothers, held)):
+        return False
+    named = [e for e in entries if len(e.name.parts) == 1 and e.suffix in (*DOCUMENTS, ".zip")]
+    if not (helped and len(held) == 1 and len(next(iter(held)).name.parts) == 1):
+        named += held
+    return all(names.says_nobody(title(entry)) for entry in named)

@@ -16,6 +16,7 @@ from labkit.grading.limits import Limits
 from labkit.grading.rows import Row
 from labkit.settings import LabkitError, UsageError
 
+WHOLE_CLASS = re.compile(r"(submissions|class|students|export|hand-?ins)(\b.*|_.*)?", re.IGNORECASE)
 PAPERWORK = re.compile(r".*\.(csv|tsv|xlsx|toml)|(readme|requirements)(\.\w+)?", re.IGNORECASE)
 
 
@@ -65,13 +66,17 @@ def _read(entry: Entry, recogniser: parts.Recogniser) -> _Reading:
     )
 
 
-def _without_wrapper(entries: list[Entry]) -> tuple[list[Entry], str]:
-    """Zipping a folder puts its name before everything. That name is no student's, unless it is an export's."""
-    top, *others = {entry.name.parts[0] for entry in entries}
-    entries_inside = [entry for entry in entries if len(entry.name.parts) > 1]
-    if others or entries_inside != entries or "_assignsubmission_" in top or top.lower().endswith(".zip"):
+def _without_wrapper(entries: list[Entry], is_archive: bool) -> tuple[list[Entry], str]:
+    """Zipping a folder puts its name before everything. That name is no student's, nor is `submissions`."""
+    tops = {entry.name.parts[0] for entry in entries}
+    if len(tops) != 1 or any(len(entry.name.parts) < 2 for entry in entries):
         return entries, ""
-    return [replace(entry, name=entry.name.relative_to(top)) for entry in entries], top
+    top = tops.pop()
+    is_zipped_folder = is_archive and "_assignsubmission_" not in top and not top.lower().endswith(".zip")
+    if not (is_zipped_folder or WHOLE_CLASS.fullmatch(top)):
+        return entries, ""
+    inside = [replace(entry, name=entry.name.relative_to(top)) for entry in entries]
+    return _without_wrapper(inside, False)[0], top
 
 
 def _is_lesson(entry: Entry) -> bool:
@@ -92,9 +97,9 @@ def collect(course: Course, path: Path, out: Path, staging: Path, limits: Limits
         raise UsageError(f"{path} does not exist.")
     real, is_archive, common = path.resolve(), path.is_file() and path.suffix.lower() == ".zip", []
     if path.is_dir():
-        entries, container = list(unpacker.folder(real, out.resolve())), real.name
+        entries, container = _without_wrapper(list(unpacker.folder(real, out.resolve())), False)[0], real.name
     elif is_archive:
-        entries, wrapper = _without_wrapper(list(unpacker.archive(real, str(path))))
+        entries, wrapper = _without_wrapper(list(unpacker.archive(real, str(path))), True)
         container = names.stem(path.name) if names.says_nobody(wrapper) else wrapper
     else:
         entries = [replace(unpacker.file(real, real.parent), name=PurePosixPath(path.name))]

@@ -114,6 +114,12 @@ def test_helpers_follow_their_owner(gather, name, inside):
     ]
 
 
+def test_a_class_in_a_folder_or_an_archive_is_not_one_student(gather):
+    files = {"ann/a.ipynb": WORK, "bo/a.ipynb": WORK}
+    for wrapped in ({"submissions (1).zip": zipped(files)}, {f"class/{name}": WORK for name in files}):
+        assert [each.row.person for each in gather(wrapped, "downloads")] == ["ann", "bo"]
+
+
 def test_in_a_flat_folder_a_notebook_gets_what_it_imports_and_everybody_gets_a_row(gather):
     files = {"ann.ipynb": IMPORTING, "mycell.py": b"import deep.er", "deep/er.py": b"", "bo.ipynb.txt": WORK}
     files |= {"cy.pdf": b"", "di.py": b"", "ed.zip": zipped({}), "flo.zip": b"PK", "gus.zip": b""}
@@ -137,6 +143,7 @@ def test_in_a_flat_folder_a_notebook_gets_what_it_imports_and_everybody_gets_a_r
         {"3a_what_attention_can_do.ipynb": IMPORTING, "mycell.py": "", "spare.py": "", "report.pdf": ""},
         {"attention.ipynb": IMPORTING, "mycell.py": "", "data/words.txt": ""},
         {"work/3a.ipynb": IMPORTING, "work/mycell.py": "", "work/earlier/1a.ipynb": Work("1a").bytes()},
+        {"lab.ipynb": IMPORTING, "lab_old.ipynb": IMPORTING, "mycell.py": ""},
         {"notebooks/3a.ipynb": IMPORTING, "src/mycell.py": ""},
     ],
 )
