@@ -96,6 +96,7 @@ def mark(args: argparse.Namespace, course: Course) -> int:
     import threading
     import webbrowser
     from contextlib import suppress
+    from functools import partial
 
     from labkit.grading import batch
     from labkit.grading.desk.server import Server
@@ -103,7 +104,8 @@ def mark(args: argparse.Namespace, course: Course) -> int:
     if not args.name.strip() or not 0 <= args.port < 2**16:
         raise UsageError("--as needs a name, and --port a number from 0 to 65535.")
     course = course if args.course else batch.course_of(args.folder)
-    server = Server(args.folder, args.name.strip(), lambda: batch.report(course, args.folder), args.port)
+    report = partial(batch.report, course, args.folder, quiet=True)
+    server = Server(args.folder, args.name.strip(), report, args.port)
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with server.running(), suppress(KeyboardInterrupt):
@@ -114,6 +116,24 @@ def mark(args: argparse.Namespace, course: Course) -> int:
     finally:
         signal.signal(signal.SIGTERM, usual)
     return int(bool(server.trouble))
+
+
+def gradescope(args: argparse.Namespace, course: Course) -> int:
+    from labkit.course.parts import part_of
+    from labkit.grading.gradescope import bundle
+    from labkit.grading.gradescope.layout import Choices
+
+    positive = all(0 < value < float("inf") for value in (args.cell_seconds, args.minutes))
+    if not 0 <= args.off_spec <= 1 or args.seed < 0 or not positive:
+        raise UsageError("--off-spec must be from 0 to 1, --seed at least 0, and each limit positive.")
+    if args.out.suffix.lower() != ".zip" or args.out.is_dir():
+        raise UsageError("--out must name a .zip file.")
+    parts = list(dict.fromkeys(map(part_of, course.find(args.parts))))
+    bundle.write(course, Choices(parts, args.seed, args.off_spec, args.cell_seconds, args.minutes), args.out)
+    points = sum(task.points for part in parts for task in course.parts[part].tasks)
+    print(f"Upload {args.out} as the autograder of {', '.join(parts)}, worth {points:g} points.")
+    print("It holds the worked answers, so keep it from students.")
+    return 0
 
 
 def bench(args: argparse.Namespace, course: Course) -> int:

@@ -86,6 +86,19 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--as", dest="name", required=True, metavar="NAME", help="who is marking")
     sub.add_argument("--port", type=int, default=0, metavar="N", help="on 127.0.0.1 (default: any free one)")
     sub.add_argument("--no-browser", dest="browser", action="store_false", help="only print the address")
+    sub = command(actions.gradescope, "write an autograder bundle for Gradescope")
+    sub.add_argument("parts", nargs="+", metavar="PART", help="such as 3b, or 3")
+    sub.add_argument("--out", type=Path, required=True, metavar="FILE.zip")
+    sub.add_argument("--seed", type=int, default=0, help="for the checks (default: 0)")
+    sub.add_argument(
+        "--off-spec", type=float, default=0.5, metavar="SHARE", help="what it earns (default: 0.5)"
+    )
+    sub.add_argument(
+        "--cell-seconds", type=float, default=60, metavar="N", help="for each cell and check (default: 60)"
+    )
+    sub.add_argument(
+        "--minutes", type=float, default=10, metavar="N", help="the time-out set on Gradescope (default: 10)"
+    )
     sub = command(
         actions.bench, "train the headline models; write results.json and save each model", budget=True
     )
