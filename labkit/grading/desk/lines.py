@@ -4,8 +4,6 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,15 +48,6 @@ def number(text: str) -> float | None:
     )
 
 
-@contextmanager
-def _cells_of_any_length() -> Iterator[None]:
-    usual = csv.field_size_limit(2**31 - 1)
-    try:
-        yield
-    finally:
-        csv.field_size_limit(usual)
-
-
 def _names(header: list[str], width: int) -> list[str]:
     """A name of its own for every column: "mark (2)" for a repeated one, and "column 12" for an unnamed one."""
     names: list[str] = []
@@ -83,7 +72,7 @@ def _text(path: Path) -> str:
         raise LabkitError(f"{path} cannot be read. If it is open in a spreadsheet, close it.") from None
 
 
-@_cells_of_any_length()
+@sheets.cells_of_any_length()
 def read(path: Path) -> list[Line]:
     text = _text(path).replace("\r\n", "\n").replace("\r", "\n")
     heading = re.search(r"(?im)^(?=.*\bkey\b)(?=.*\bmark\b).*", text)

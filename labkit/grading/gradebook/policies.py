@@ -72,7 +72,7 @@ def _entries(path: Path, kind: str) -> Iterator[Entry]:
     columns = COLUMNS[kind]
     table = tables.read(path, lambda cells: "student" in cells, f"the header must be {','.join(columns)}.")
     for header in map(plain, table.header.cells):
-        if header not in columns and not header.startswith(("note", "name")):
+        if header not in columns and not header.startswith(("note", "remark", "name")):
             raise LabkitError(
                 f"{table.header.where}: {header!r} is none of {', '.join(columns)}. Head a column of your own 'notes'."
             )

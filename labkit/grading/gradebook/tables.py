@@ -22,11 +22,9 @@ def plain(text: str) -> str:
 
 
 def number(text: str) -> float | None:
-    """With a decimal point or comma. Three decimals could be a thousand, so 1,000 and 1.000 are no numbers."""
-    text = text.strip()
-    if re.fullmatch(r"(\d{1,9}([.,]\d*)?|[.,]\d+)", text) and not re.fullmatch(r"[1-9]\d{0,2}[.,]000", text):
-        return float(text.replace(",", "."))
-    return None
+    """With a decimal point or comma, and no sign. Canvas writes a thousand as 1,000.00 or 1.000,00."""
+    text = re.sub(r"(?<=\d)[., ](?=\d{3}[.,]\d+$)", "", plain(text)).replace(",", ".")
+    return float(text) if re.fullmatch(r"(\d{1,9}(\.\d*)?|\.\d+)(e[+-]?0?\d)?", text) else None
 
 
 def spell(points: float, decimal: str = ".") -> str:

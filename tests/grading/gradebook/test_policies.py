@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from labkit.grading.gradebook import times
+from labkit.grading.gradebook import tables, times
 from labkit.settings import LabkitError
 from tests.grading.classroom import sheet
 from tests.grading.gradebook.term import CANVAS, LATE
@@ -33,6 +33,11 @@ def test_times(text):
 def test_doubtful_times_are_refused(text):
     with pytest.raises(times.BadTime):
         times.read(text, UTC)
+
+
+def test_numbers():
+    texts = ["2,5", "100.000", "1,000.00", "1.000,00", "2E+01", "-1", "nan", "1,2,3"]
+    assert list(map(tables.number, texts)) == [2.5, 100, 1000, 1000, 20, None, None, None]
 
 
 def test_late_costs_nothing_without_a_rule(term):
