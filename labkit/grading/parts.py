@@ -36,6 +36,7 @@ def parse(content: bytes) -> NotebookNode:
                 "metadata": cell["metadata"] if isinstance(cell.get("metadata"), dict) else {},
                 "attachments": cell["attachments"] if isinstance(cell.get("attachments"), dict) else {},
                 "outputs": cell["outputs"] if isinstance(cell.get("outputs"), list) else [],
+                "execution_count": cell.get("execution_count"),
             }
             for cell in raw["cells"]
         ]
@@ -125,35 +126,3 @@ def is_untouched(notebook: NotebookNode, part: Part) -> bool:
     sources = [cell.source for cell in notebook.cells]
     stubs = [handouts.STUB[1] in s for task in part.tasks for s in sources if defines(s, task.answer)]
     return bool(stubs) and all(stubs)
-
-
-def written_answers(notebook: NotebookNode, part: Part) -> dict[str, str]:
-    """What the student wrote for each question: in its own cell, wherever that is, and right under the question."""
-    given = {" ".join(cell.source.split()) for cell in part.handout.cells} - {""}
-    course_lines = {line for line in lines_of(part.handout) if not line.startswith("$")}
-
-    def owner(cell: NotebookNode) -> str | None:
-        marks = cell.metadata.get("nbgrader")
-        named = marks.get("grade_id") if isinstance(marks, dict) else None
-        return next((q.name for q in part.questions if q.name == named or q.cell_id == cell.id), None)
-
-    texts: dict[str, list[str]] = {question.name: [] for question in part.questions}
-    current = None
-    for cell in notebook.cells:
-        source = cell.source.replace(handouts.BEGIN, "").replace(handouts.END, "")
-        asked = next((q for q in part.questions if q.text[:60] in source), None)
-        if name := owner(cell):
-            texts[name].append(source)
-        elif asked:
-            current = asked.name
-            texts[current].append(source[source.index(asked.text[:60]) :].removeprefix(asked.text))
-        elif " ".join(source.split()) in given or any(
-            line.strip() in course_lines for line in source.split("\n")
-        ):
-            current = None
-        elif current and cell.cell_type != "code":
-            texts[current].append(source)
-    return {
-        name: "\n\n".join(dict.fromkeys(t.strip() for t in found if t.strip()))
-        for name, found in texts.items()
-    }

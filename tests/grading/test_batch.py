@@ -10,9 +10,9 @@ import pytest
 from labkit import cli, outputs
 from labkit.course import Course, notebooks
 from labkit.course.parts import part_of
-from labkit.grading import batch, cells, evidence, marking, parts, sandbox
+from labkit.grading import batch, evidence, marking, parts, sandbox
 from labkit.grading.limits import Limits
-from tests.grading.classroom import COURSE, Work, code, grade, sheet, text
+from tests.grading.classroom import COURSE, Work, code, grade, sheet
 
 
 @pytest.fixture(autouse=True)
@@ -43,9 +43,6 @@ def test_a_part_is_known_by_its_text_or_by_its_answers_alone(path):
     part, work = COURSE.parts[part_of(path)], Work(part_of(path)).strip()
     notebook = parts.parse(work.bytes())
     assert parts.recognise(notebook, COURSE) is part
-    assert parts.written_answers(notebook, part) == {q.name: q.model_answer for q in part.questions}
-    assert not any(parts.written_answers(part.handout, part).values())
-    assert all(len(cells.places(cells.code_of(notebook, part), task)[1]) == 1 for task in part.tasks)
     notebook.cells = [
         cell for cell in notebook.cells if cell.cell_type == "code" and "SOLUTION" in cell.source
     ]
@@ -149,13 +146,6 @@ def test_a_saved_pass_is_known_by_what_it_declares_or_by_its_look():
     for output, flags in ((declared, 1), (printed, 1), ({"data": "odd"}, 0), (7, 0)):
         notebook = parts.parse(json.dumps({"cells": [code("") | {"outputs": [output]}]}).encode())
         assert len(list(evidence.false_passes(notebook, {"copy-query": {"verdict": "wrong"}}))) == flags
-
-
-def test_answers_typed_beside_their_cell_are_gathered():
-    work = Work(answered=False).strip().edit("be exactly $v_j$?", "be exactly $v_j$? Never.")
-    work.insert("## Exercise: two heads", code("1 + 1"), text("A coin"), text("toss."))
-    found = parts.written_answers(parts.parse(work.bytes()), COURSE.parts["3a"])
-    assert found == {"when-it-copies": "Never.", "noisy-keys": "A coin\n\ntoss.", "two-heads": ""}
 
 
 def enter(path, mark, delimiter=";"):

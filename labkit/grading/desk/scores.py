@@ -69,7 +69,8 @@ class Score:
         self.items = {item.id: item for item in rubric(log, slot.part, slot.question) if not item.retired}
         self.entries, self.comments = log.standing(slot.keys, "mark"), log.standing(slot.keys, "comment")
         self.given = [(e, points) for e in self.entries if (points := self.points_of(e)) is not None]
-        self.best, self.points = max(self.given, key=lambda pair: pair[1], default=(None, None))
+        self.points = max((points for _, points in self.given), default=None)
+        self.best = next((entry for entry, points in self.given if points == self.points), None)
         self.comment = joined(self.comments)
 
     def items_of(self, entry: Entry | None) -> list[Item]:
