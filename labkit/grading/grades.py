@@ -85,7 +85,7 @@ def _line(row: Row) -> list[object]:
     ]
     code = [row.student, row.part, "" if row.status == "failed" else f"{row.points:g}", f"{row.max_points:g}"]
     totals = [f"{row.total:g}", f"{row.max_total:g}"] if row.status == "graded" else ["", ""]
-    notes = ["; ".join(tags), "; ".join(row.looks), row.remark, row.file, row.page, FORMAT]
+    notes = ["; ".join(tags), "; ".join(row.looks), row.remark, row.file, "" if row.is_gone else row.page, FORMAT]
     notes += [row.edition.edition if row.edition else "", row.person]
     return [*code, row.status, f"{row.written_points:g}", f"{row.max_written:g}", unmarked, *totals, *notes]
 

@@ -35,18 +35,18 @@ class Mistake:
 
 
 def write(out: Path, rows: Sequence[Row], protocol: str, book: "Gradebook") -> None:
-    """Every page but copying's. The feedback of anybody who is no longer among the rows is removed."""
+    """Every page but copying's. The feedback of anybody who is no longer among the submissions is removed."""
     people = defaultdict(list)
     for row in rows:
         people[row.person].append(row)
     (out / "feedback").mkdir(parents=True, exist_ok=True)
-    current = {row.page for row in rows}
+    current = {row.page for row in rows if not row.is_gone}
     for page in (out / "feedback").glob("*-" + "[0-9a-f]" * 6 + ".html"):
         if f"feedback/{page.name}" not in current:
             page.unlink()
     for person, own in people.items():
         page_text = feedback(own, book.of(person))
-        for name in {row.page for row in own}:
+        for name in {row.page for row in own} & current:
             _save(out / name, page_text)
     _save(out / "index.html", _overview(rows, protocol, book, copying.count(out)))
     _save(out / "written.html", _render("answers.html", questions=_by_question(rows), rows=_counted(rows)))

@@ -88,6 +88,7 @@ def test_a_class_with_planted_copies(tmp_path):
     }
     rows = [row_of(tmp_path, name, each) for name, each in work.items()]
     rows.append(row_of(tmp_path, "importer", helpers={"mine.py": disguised(ODD)}))
+    rows.append(row_of(tmp_path, "old name", work["odd"], is_gone=True))
     rows.append(row_of(tmp_path, "odd", work["odd"], status="superseded"))
     rows.append(row_of(tmp_path, "long", worked_code("2a", disguised), "2a"))
     rows.append(row_of(tmp_path, "cell", Work("2a", False).insert("class LSTMEncoder", code(EIGHT)), "2a"))
@@ -104,6 +105,11 @@ def test_a_class_with_planted_copies(tmp_path):
     }
     assert copying.count(tmp_path) == 7 and repr(rows) == before
     assert "<mark>Think of an auction" in (tmp_path / "copying.html").read_text(encoding="utf-8")
+
+
+def test_a_module_that_the_whole_class_was_given_is_nobodys(tmp_path):
+    rows = [row_of(tmp_path, name, helpers={"kit.py": f'"""{PROSE}"""\n{ODD}'}) for name in "abc"]
+    assert not report.find(COURSE, tmp_path, rows)
 
 
 @pytest.mark.parametrize("size", [2, 3, 300])

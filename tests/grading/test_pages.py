@@ -100,5 +100,6 @@ def test_namesakes_have_a_page_each_and_stale_pages_go(tmp_path):
     rows = write_class(tmp_path)
     assert len(list((tmp_path / "feedback").iterdir())) == len(rows)
     (notes := tmp_path / "feedback" / "notes.html").touch()
-    pages.write(tmp_path, rows[:1], "", Gradebook())
+    rows[1].is_gone = True
+    pages.write(tmp_path, rows[:2], "", Gradebook())
     assert set((tmp_path / "feedback").iterdir()) == {tmp_path / rows[0].page, notes}

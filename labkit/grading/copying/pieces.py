@@ -105,7 +105,8 @@ def _code(place: str, text: str, given: Collection[str]) -> Piece:
         piece.runs["whole", "\n".join(code)] = []
     remarks = []
     for token in (token for token in tokens if token["comment"] or token["string"]):
-        if token[0] not in given and (words := words_in(token[0], token.start())):
+        is_given = all(line.strip() in given for line in token[0].split("\n"))
+        if not is_given and (words := words_in(token[0], token.start())):
             remarks += words
             if token["comment"]:
                 piece.runs["comment", " ".join(word for word, _ in words)].append(token.span())

@@ -48,7 +48,7 @@ def count(out: Path) -> int:
 def find(course: Course, out: Path, rows: Sequence[Row]) -> list[Pair]:
     by_part: dict[str, dict[str, Row]] = defaultdict(dict)
     for row in rows:
-        if row.edition and row.notebook and row.status != "superseded":
+        if row.edition and row.notebook and row.status != "superseded" and not row.is_gone:
             by_part[row.part][row.person] = row
     editions = [edition for part in course.editions.values() for edition in part]
     given = lines_given(editions)
@@ -56,7 +56,8 @@ def find(course: Course, out: Path, rows: Sequence[Row]) -> list[Pair]:
     background = background_of(editions, lesson)
     pairs = []
     for name, own in by_part.items():
-        work = {person: _pieces(out, row, given) for person, row in own.items()}
+        supplied = given | _lines_supplied(list(own.values()))
+        work = {person: _pieces(out, row, supplied) for person, row in own.items()}
         worked = [p for part in course.editions[name] for p in pieces.of_notebook(part.worked, given)]
         finished = {"the worked notebook": worked, "labkit's own code": lesson}
         pairs += _in_part(name, own, Class(work, background), finished)
@@ -79,6 +80,13 @@ def lesson_pieces() -> list[Piece]:
 
 def background_of(editions: Sequence[Part], lesson: Sequence[Piece]) -> Background:
     return Background([*lesson, *(piece for part in editions for piece in pieces.of_notebook(part.worked))])
+
+
+def _lines_supplied(rows: Sequence[Row]) -> set[str]:
+    """A module that most of the class hands in unchanged is taken to be the instructor's."""
+    copies = Counter(source for row in rows for source in set(row.helpers.values()))
+    supplied = [source for source, count in copies.items() if count > max(2, len(rows) / 2)]
+    return {line.strip() for source in supplied for line in source.split("\n")}
 
 
 def _pieces(out: Path, row: Row, given: set[str]) -> list[Piece]:
