@@ -48,8 +48,10 @@ def write_class(out):
         Row("Max", "max.pdf", status="missing", remark="Only a PDF."),
     ]
     late = Adjustment("Late by 1 day", "10% a day", -0.45)
-    grade = Grade("Erin", "Erin", "Lab 3", [erin], 4.5, 4.05, erin.max_total, [late], unmarked=1)
-    held = Grade("Fay", "Fay", "Lab 3", [rows[3]], out_of=10, held="a private reason")
+    grade = Grade(
+        "Erin", "Erin", "Lab 3", [erin], 4.5, 4.05, erin.max_total, [late], unmarked=1, senders={"Erin"}
+    )
+    held = Grade("Fay", "Fay", "Lab 3", [rows[3]], out_of=10, held="a private reason", senders={"Fay"})
     pages.write(out, rows, "The protocol.", Gradebook([grade, held], absent=["Abe"]))
     return rows
 
@@ -67,8 +69,7 @@ def test_feedback_gives_the_total_the_comments_and_the_adjustments(read):
         f"Part 3a: 4.5 of {most:g} points so far",
         "Not marked yet: 1 written answer.",
         "Say why <math",
-        "Late by 1 day",
-        "10% a day",
+        "Late by 1 day (-0.45): 10% a day",
         f"4.05 of {most:g}",
         "I was ill on Monday.",
         "mine.py",
