@@ -85,8 +85,9 @@ def salvage(source: str, calls: bool) -> str:
                 case ast.If(test, yes, no) if is_safe(test):
                     yield ast.If(test, [*kept(yes), ast.Pass()], list(kept(no)))
                 case ast.Try():
-                    for block in (statement, *statement.handlers):
-                        block.body = [*kept(block.body), ast.Pass()]
+                    statement.body = [*kept(statement.body), ast.Pass()]
+                    for handler in statement.handlers:
+                        handler.body = [*kept(handler.body), ast.Pass()]
                     statement.orelse = list(kept(statement.orelse))
                     statement.finalbody = [*kept(statement.finalbody), ast.Pass()]
                     yield statement

@@ -78,7 +78,7 @@ def test_an_awkward_class_is_marked_fairly(tmp_path, capsys):
         and "saved output" in rows["'=cmd"]["needs_a_look"]
     )
     assert "average-query uses labkit's own part" in rows["'=cmd"]["needs_a_look"]
-    assert rows["cut"]["status"] == "unreadable" and "Line 1" in rows["cut"]["remark"]
+    assert rows["cut"]["status"] == "unreadable" and "line 1" in rows["cut"]["remark"]
     pages = [path.read_text(encoding="utf-8") for path in (tmp_path / "out").rglob("*.html")]
     assert len(pages) == 7 and not any("<script" in page for page in pages) and max(map(len, pages)) < 1e6
     assert "&lt;script&gt;" in (tmp_path / "out" / rows["'=cmd"]["feedback"]).read_text(encoding="utf-8")
