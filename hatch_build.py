@@ -12,5 +12,8 @@ class Bundle(BuildHookInterface):
         # In an editable install, a second copy of the answers would be in sight of the grader's sandbox.
         if version != "editable":
             notebooks = *root.glob("notebooks/*.ipynb"), *root.glob("notebooks/editions/*/*.ipynb")
-            for path in (*notebooks, root / "course.toml", root / "data" / "manifest.json"):
+            example = [
+                path for end in ("toml", "ipynb", "py") for path in root.glob(f"example/**/[!.]*.{end}")
+            ]
+            for path in (*notebooks, *example, root / "course.toml", root / "data" / "manifest.json"):
                 build_data["force_include"][str(path)] = f"labkit/bundled/{path.relative_to(root).as_posix()}"

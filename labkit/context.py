@@ -21,6 +21,7 @@ class Context:
     )  # the run is judged, so it may reuse no earlier result
     withheld: frozenset[str] = field(default_factory=settings.withheld)
     """Exercises that only the grader may run: `check` passes over them, and `use` borrows labkit's part."""
+    checks: Path = field(default_factory=settings.checks, kw_only=True)  # the course's own
 
     def open(self) -> Self:
         """Make this the `current` context, for as long as somebody holds it."""

@@ -85,6 +85,13 @@ def notebooks() -> Path:
     return Path(os.environ.get("LABKIT_NOTEBOOKS") or ".").resolve()
 
 
+def checks() -> Path:
+    """Where a notebook finds its course's own checks: beside a hand-out, or one up from a worked notebook."""
+    here = notebooks()
+    is_worked = here.name == "notebooks" and (here.parent / "course.toml").exists()
+    return Path(os.environ.get("LABKIT_CHECKS") or (here.parent if is_worked else here) / "checks")
+
+
 def downloads() -> Path:
     import platformdirs  # here, so that `import labkit` works with nothing else installed
 

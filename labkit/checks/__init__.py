@@ -1,8 +1,21 @@
-"""Checks that name a student's mistake. See docs/checks.md."""
+"""Checks that name a student's mistake (docs/checks.md), and the kit for writing one (docs/course.md)."""
 
 import labkit.checks.exercises  # noqa: F401  First, so that the function below keeps this name.
-from labkit.checks.registry import Exercise, exercise, exercises
+from labkit.checks.cases import Cases, HeldBack, Mistake
+from labkit.checks.lookup import check, exercise
+from labkit.checks.registry import Exercise, exercises
 from labkit.checks.report import Finding, Report
-from labkit.checks.runner import check
+from labkit.checks.trial import Trial
 
-__all__ = ["Exercise", "Finding", "Report", "check", "exercise", "exercises"]
+__all__ = [
+    "Cases",
+    "Exercise",
+    "Finding",
+    "HeldBack",
+    "Mistake",
+    "Report",
+    "Trial",
+    "check",
+    "exercise",
+    "exercises",
+]

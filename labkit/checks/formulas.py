@@ -77,21 +77,28 @@ def judge(
         )
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Tensors, arrays and tuples as nested lists."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _difference(expected: Any, actual: Any, place: str = "") -> str | None:
+def difference(expected: Any, actual: Any, place: str = "", tolerance: float = 2e-4) -> str | None:
     """Where two nested lists first differ, in words."""
     if isinstance(expected, list) and isinstance(actual, list):
         if len(expected) != len(actual):
             return f"the result{place} should have {len(expected)} items, but has {len(actual)}"
         pairs = enumerate(zip(expected, actual, strict=True))
-        return next(filter(None, (_difference(*pair, f"{place}[{i}]") for i, pair in pairs)), None)
+        return next(filter(None, (difference(*pair, f"{place}[{i}]", tolerance) for i, pair in pairs)), None)
+    if isinstance(expected, dict) and isinstance(actual, dict) and expected.keys() == actual.keys():
+        found = (difference(expected[key], actual[key], f"{place}[{key!r}]", tolerance) for key in expected)
+        return next(filter(None, found), None)
     if isinstance(expected, float) and isinstance(actual, int | float):
-        if math.isclose(expected, actual, rel_tol=2e-4, abs_tol=2e-5):
+        if math.isclose(expected, actual, rel_tol=tolerance, abs_tol=tolerance / 10) or (
+            math.isnan(expected) and math.isnan(actual)
+        ):
             return None
         return f"the result{place} should be {expected:.5g}, but is {actual:.5g}"
     return (
@@ -122,10 +129,10 @@ def judge_values(
                     "wrong_return", f"It returned {kind}, but should return a tensor of {expected.dtype}."
                 )
             probes.expect_shape(result, expected.shape, "the result", case)
-        got.append(_plain(result))
+        got.append(plain(result))
 
     def differences(formula: Callable[..., Any]) -> list[str | None]:
-        return [_difference(_plain(formula(*case)), actual) for case, actual in zip(cases, got, strict=True)]
+        return [difference(plain(formula(*case)), actual) for case, actual in zip(cases, got, strict=True)]
 
     failing = next(((case, text) for case, text in zip(cases, differences(right), strict=True) if text), None)
     if not failing:

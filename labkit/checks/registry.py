@@ -1,4 +1,4 @@
-"""What an exercise is, and where the course's exercises are found."""
+"""What an exercise is, and where labkit's own exercises are found."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from importlib import import_module
 from importlib.resources import files
 from typing import Any
 
+from labkit.check_files import CheckError
 from labkit.checks.trial import Trial
-from labkit.settings import LabkitError
 
 BUILT_IN = "labkit.checks.exercises"
 
@@ -18,7 +18,7 @@ class Exercise:
     signature: str
     """What the student passes, in the words that messages quote."""
     reference: Any
-    """labkit's own part, which a stuck student may borrow. An answer must be a class if this is one."""
+    """A right answer, and a class if the answer must be one. None in a hand-out of a course's own exercise."""
     probe: Callable[[Trial], None]
     forbidden: tuple[Any, ...] = ()
     """Finished classes and functions that an answer may not use, besides the reference."""
@@ -41,13 +41,12 @@ def find(package: str, name: str) -> Exercise:
     if isinstance(name, str) and (found := next((e for e in _search(package, name) if e.name == name), None)):
         return found
     names = ", ".join(sorted({each.name for each in _search(package)}))
-    raise LabkitError(f"There is no exercise called {name!r}. The exercises are {names}.")
+    raise CheckError(
+        f"There is no exercise called {name!r}. The exercises are {names}. "
+        "A course's own need its checks/ folder beside this notebook."
+    )
 
 
 def exercises() -> list[Exercise]:
     by_name = {each.name: each for each in _search(BUILT_IN)}
     return [by_name[name] for name in sorted(by_name)]
-
-
-def exercise(name: str | Exercise) -> Exercise:
-    return name if isinstance(name, Exercise) else find(BUILT_IN, name)

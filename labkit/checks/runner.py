@@ -1,35 +1,24 @@
 """Runs one exercise's probes on one answer, and leaves no trace of having done so."""
 
 import inspect
-import io
-import random
-import warnings
-from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
-from labkit import context
+from labkit.check_files import CheckError
+from labkit.checks.isolation import isolate
 from labkit.checks.locate import failing_line
-from labkit.checks.registry import Exercise, exercise
-from labkit.checks.report import Finding, Report, Withheld
+from labkit.checks.registry import Exercise
+from labkit.checks.report import Finding, Report
 from labkit.checks.trial import Failure, Trial, Unanswered, describe
-
-
-def check(name: str | Exercise, answer: Any, seed: int | None = None) -> Report:
-    """Judges a class or function as the answer to an exercise, which is given by its name or as itself."""
-    task, conditions = exercise(name), context.current()
-    if task.name in conditions.withheld:
-        return Withheld(task.name)
-    return examine(task, answer, conditions.seed if seed is None else seed)
 
 
 def examine(task: Exercise, answer: Any, seed: int) -> Report:
     with ExitStack() as cleanup:
-        _isolate(cleanup, seed)
-        trial = Trial(answer, task.signature, seed, cleanup)
+        isolate(cleanup, seed)
+        trial = Trial(answer, task.signature, seed, cleanup, task.reference)
         try:
             _admit(task, answer)
             task.probe(trial)
@@ -44,7 +33,14 @@ def examine(task: Exercise, answer: Any, seed: int) -> Report:
             trial.wrong(failure.tag, failure.text)
             if failure.__cause__ and not isinstance(failure.__cause__, Failure):
                 trial.raised.add(type(failure.__cause__))
+        except CheckError:
+            raise
         except Exception as error:
+            if answer is task.reference:
+                raise CheckError(
+                    f"The check of {task.name} crashes on its own reference: {error!r:.200}"
+                ) from error
+            examine(task, task.reference, seed)  # if that crashes too, the answer is not at fault
             trial.raised.add(type(error))
             reason = f"{type(error).__name__}: {str(error)[:160]}{failing_line(error)}"
             trial.wrong(
@@ -53,25 +49,6 @@ def examine(task: Exercise, answer: Any, seed: int) -> Report:
         uses_labkit = _report_finished_parts(task, trial)
         _report_habits(trial)
     return Report(task.name, tuple(trial.findings.values()), frozenset(trial.raised), uses_labkit)
-
-
-def _isolate(cleanup: ExitStack, seed: int) -> None:
-    """Silences the answer, seeds it, turns gradients on, and arranges for all of that to be undone."""
-    cleanup.enter_context(redirect_stdout(io.StringIO()))
-    cleanup.enter_context(redirect_stderr(io.StringIO()))
-    cleanup.enter_context(warnings.catch_warnings(action="ignore"))
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    cleanup.enter_context(torch.random.fork_rng(devices=gpus))
-    cleanup.callback(random.setstate, random.getstate())
-    cleanup.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
-    cleanup.callback(torch.set_default_dtype, torch.get_default_dtype())
-    cleanup.enter_context(torch.inference_mode(False))
-    cleanup.enter_context(torch.enable_grad())
-    if torch.get_default_device().type != "cpu":
-        cleanup.enter_context(torch.device("cpu"))
-    torch.default_generator.manual_seed(seed + 1)
-    random.seed(seed)
-    np.random.seed(seed % 2**32)  # noqa: NPY002
 
 
 def _admit(task: Exercise, answer: Any) -> None:
@@ -90,7 +67,7 @@ def _admit(task: Exercise, answer: Any) -> None:
 def _report_finished_parts(task: Exercise, trial: Trial) -> bool:
     """Returns whether one of them is labkit's."""
     uses_labkit = False
-    for part in (task.reference, *task.forbidden):
+    for part in (each for each in (task.reference, *task.forbidden) if hasattr(each, "__name__")):
         code = getattr(inspect.unwrap(getattr(part, "forward", part)), "__code__", None)
         used = id(code) in trial.watch.callers if code else trial.watch.saw(part.__name__)
         if used or trial.answer is part:

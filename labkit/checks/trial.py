@@ -77,8 +77,10 @@ def _is_otherwise_written(answer: Any) -> bool:
 
 
 class Trial:
-    def __init__(self, answer: Any, signature: str, seed: int, cleanup: ExitStack) -> None:
-        self.answer, self.signature = answer, signature
+    def __init__(
+        self, answer: Any, signature: str, seed: int, cleanup: ExitStack, reference: Any = None
+    ) -> None:
+        self.answer, self.signature, self.reference = answer, signature, reference
         self.generator = torch.Generator().manual_seed(seed)
         self.watch = Watch()
         self.findings: dict[str, Finding] = {}

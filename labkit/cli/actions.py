@@ -6,19 +6,24 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 
 from labkit import settings
-from labkit.course import Course, notebooks, pictures, testing
+from labkit.course import Course, notebooks, pictures, release, testing
+from labkit.course.parts import part_of
 from labkit.grading.limits import Limits
 from labkit.settings import UsageError
 
 
 def open_lab(args: argparse.Namespace, course: Course) -> int:
-    work = (settings.ROOT if settings.IN_CHECKOUT else Path.cwd()) / "work"
-    for line in course.hand_out(work):
+    work = (settings.ROOT if settings.IN_CHECKOUT and course.is_built_in else Path.cwd()) / "work"
+    done = release.hand_out(course, work)
+    for line in done.written:
         print(line, flush=True)
+    if _name(done.faults) and len(done.faults) == len(course.find()):
+        return 1
     command = [sys.executable, "-m", "jupyterlab", "index.ipynb"]
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container
         command.append("--allow-root")
@@ -30,27 +35,69 @@ def open_lab(args: argparse.Namespace, course: Course) -> int:
                 continue
 
 
-def handout(args: argparse.Namespace, course: Course) -> int:
-    print("\n".join(course.hand_out(args.folder)) or f"{args.folder} is up to date.")
+def _name(faults: Mapping[Path, str]) -> bool:
+    """Print authors' errors, and say whether there were any."""
+    for path, words in faults.items():
+        print(f"labkit: part {part_of(path)} is left out. {words}", file=sys.stderr, flush=True)
+    return bool(faults)
+
+
+def _sound(course: Course, parts: Sequence[str] = ()) -> tuple[list[Path], bool]:
+    """The parts that could be handed out, and whether any other had to be named."""
+    faults = release.faults(course, parts)
+    return [path for path in course.find(parts) if path not in faults], _name(faults)
+
+
+def _readable(course: Course, parts: Sequence[str]) -> tuple[list[Path], bool]:
+    """Like `_sound`, for a command that does not mind a part's points or markers."""
+    faults = {}
+    for path in course.find(parts):
+        try:
+            notebooks.read(path)
+        except settings.LabkitError as error:
+            faults[path] = str(error)
+    return [path for path in course.find(parts) if path not in faults], _name(faults)
+
+
+def new(args: argparse.Namespace, course: Course) -> int:
+    from labkit.course.new import create
+
+    print("\n".join(create(args.folder, course, args.parts)))
     return 0
 
 
+def handout(args: argparse.Namespace, course: Course) -> int:
+    done = release.hand_out(course, args.folder, args.parts)
+    if not course.is_built_in:
+        from labkit.course import editions
+
+        editions.remember(course, [path for path in course.find(args.parts) if path not in done.faults])
+    for line in (
+        *(done.written or ([] if done.faults else [f"{args.folder} is up to date."])),
+        *done.remarks,
+    ):
+        print(line, flush=True)
+    return int(_name(done.faults))
+
+
 def test(args: argparse.Namespace, course: Course) -> int:
-    tests = [settings.ROOT / "tests"] if settings.IN_CHECKOUT else []  # a wheel holds only the notebooks
-    return testing.run_pytest([*tests, *course.find()], "smoke", ["-q"])
+    paths, failed = _sound(course)
+    if settings.IN_CHECKOUT and course.is_built_in:  # a wheel holds only the notebooks
+        paths.insert(0, settings.ROOT / "tests")
+    return int(not paths or testing.run_pytest(paths, "smoke", ["-q"]) or failed)
 
 
 def verify(args: argparse.Namespace, course: Course) -> int:
-    paths = course.find(args.parts)
+    paths, failed = _sound(course, args.parts)
     if args.budget == "full":
         raise UsageError("The stored outputs are from the lab budget; for the full one, use `labkit run`.")
     if args.budget == "lab":
         notebooks.fetch_data(map(notebooks.read, paths))
-    return testing.run_pytest(paths, args.budget, seed=args.seed)
+    return int(not paths or testing.run_pytest(paths, args.budget, seed=args.seed) or failed)
 
 
 def run(args: argparse.Namespace, course: Course) -> int:
-    paths, failed = course.find(args.parts), False
+    paths, failed = _readable(course, args.parts)
     if args.out.resolve() == course.notebooks.resolve():
         raise UsageError("That would overwrite the worked notebooks; `labkit store` is the command for that.")
     args.out.mkdir(parents=True, exist_ok=True)
@@ -148,11 +195,11 @@ def bench(args: argparse.Namespace, course: Course) -> int:
 def store(args: argparse.Namespace, course: Course) -> int:
     from labkit.course import stored
 
-    if not settings.IN_CHECKOUT:
+    if course.is_built_in and not settings.IN_CHECKOUT:
         raise UsageError(
-            "`store` rewrites the course's own notebooks, so it works only in a clone of the repository."
+            "`store` rewrites the course's own notebooks, so it works only in a clone, or with --course."
         )
-    paths = course.find(args.parts)
+    paths, failed = _readable(course, args.parts)
     notebooks.fetch_data(map(notebooks.read, paths))
     for path in paths:
         for seed in args.seeds:
@@ -163,16 +210,18 @@ def store(args: argparse.Namespace, course: Course) -> int:
             notebook = notebooks.read(path)
             for words in (*stored.faults(notebook), *stored.weaknesses(notebook)):
                 print(f"{path.name}: {words}")
-    return 0
+    return int(failed)
 
 
 def draw(args: argparse.Namespace, course: Course) -> int:
     from labkit.course import stored
 
-    if not settings.IN_CHECKOUT:
-        raise UsageError("`draw` rewrites the course's own notebooks, so it works only in a clone.")
-    failed = False
-    for path in course.find(args.parts):
+    if course.is_built_in and not settings.IN_CHECKOUT:
+        raise UsageError(
+            "`draw` rewrites the course's own notebooks, so it works only in a clone, or with --course."
+        )
+    paths, failed = _readable(course, args.parts)
+    for path in paths:
         problems = stored.draw(path)
         print("\n".join(f"{path.name}: {words}" for words in problems or ["drawn"]), flush=True)
         failed |= bool(problems)

@@ -47,7 +47,10 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", type=Path, required=True, metavar="DIR")
     command(actions.data, "fetch and verify corpora").add_argument("names", nargs="*", metavar="NAME")
     sub = command(actions.handout, "write the notebooks without answers or outputs, never over edits")
-    sub.add_argument("folder", type=Path, metavar="DIR")
+    starter = command(actions.new, "make a course folder of these built-in parts, and an example of your own")
+    for each in (sub, starter):
+        each.add_argument("folder", type=Path, metavar="DIR")
+        each.add_argument("parts", nargs="*", metavar="PART", help="such as 3b, or 3; default: all")
     sub = command(actions.grade, "re-run and mark submissions; write grades.csv and feedback", budget=True)
     sub.add_argument(
         "path", type=Path, metavar="PATH", help="a folder, a notebook, or a Canvas or Moodle zip"

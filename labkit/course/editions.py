@@ -1,7 +1,13 @@
-"""Keep a release's notebooks for the grader: `python -m labkit.course.editions VERSION [FOLDER]`."""
+"""Keep notebooks as they were handed out, for the grader.
+
+For a release: `python -m labkit.course.editions VERSION [FOLDER]`.
+"""
 
 import copy
+import hashlib
 import sys
+from collections.abc import Sequence
+from datetime import date
 from pathlib import Path
 
 from nbformat import NotebookNode
@@ -26,6 +32,17 @@ def for_marking(worked: NotebookNode) -> NotebookNode:
 def keep(course: Course, version: str, released: Course) -> None:
     for path in released.find():
         notebooks.write(for_marking(notebooks.read(path)), course.editions_folder / version / path.name)
+
+
+def remember(course: Course, paths: Sequence[Path]) -> None:
+    """Keep an instructor's parts as they were handed out, so that a later edit does not change what those asked."""
+    for path in paths:
+        part = course.part(path)
+        name = hashlib.sha256(repr(part.text).encode()).hexdigest()[:6]
+        if not any(course.editions_folder.glob(f"*-{name}/{part.name}*.ipynb")):
+            notebooks.write(
+                for_marking(part.worked), course.editions_folder / f"{date.today()}-{name}" / path.name
+            )
 
 
 if __name__ == "__main__":

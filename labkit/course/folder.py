@@ -1,6 +1,7 @@
 """A course: a folder of worked notebooks, and the checks that they call."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import cached_property
@@ -12,7 +13,7 @@ from nbformat.v4 import new_notebook
 
 from labkit import settings
 from labkit.check_files import CheckFiles
-from labkit.course import handouts, notebooks, syllabus
+from labkit.course import notebooks, release, syllabus
 from labkit.course.parts import Part, in_order, part_of, select
 from labkit.course.syllabus import Assignment
 
@@ -121,7 +122,7 @@ class Course:
             part = Part.of(notebooks.read(path), path, path.parent.name)
             if self.is_built_in:
                 found.setdefault(part.name, []).append(part)
-            elif part.name in found and part.handout != found[part.name][0].handout:
+            elif part.name in found and part.text != found[part.name][0].text:
                 found[part.name].append(part.worth_as(found[part.name][0]))
         return found
 
@@ -129,15 +130,15 @@ class Course:
     def guides(self) -> dict[str, NotebookNode]:
         """The notebooks that are no part, such as the index, by file name."""
         others = set(self.notebooks.glob("*.ipynb")) - set(self.find())
-        return {path.name: notebooks.read(path) for path in sorted(others)}
+        found = {}
+        for path in sorted(others):
+            with suppress(settings.LabkitError):  # a stray file, such as the ._ twin that macOS leaves
+                found[path.name] = notebooks.read(path)
+        return found
 
-    def hand_out(self, folder: Path) -> list[str]:
-        """Write every notebook's hand-out into `folder`, and return a line for each file written.
-
-        If one of them cannot be derived, none is written.
-        """
-        if folder.resolve() == self.notebooks.resolve():
-            raise settings.UsageError(f"{folder} holds the worked notebooks; choose another folder.")
-        paths = sorted(self.notebooks.glob("*.ipynb"))
-        derived = {path.name: handouts.derive(notebooks.read(path), path.name) for path in paths}
-        return list(handouts.deliver(derived, folder))
+    def hand_out(self, folder: Path, parts: Sequence[str] = ()) -> list[str]:
+        """Write these parts' hand-outs into `folder`, and return a line for each file written."""
+        done = release.hand_out(self, folder, parts)
+        if done.faults:
+            raise settings.LabkitError("\n".join(done.faults.values()))
+        return done.written

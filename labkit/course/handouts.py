@@ -7,21 +7,20 @@ import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from urllib.parse import unquote
 
 from nbformat import NotebookNode
 
-from labkit.course import notebooks, sources
+from labkit.course import headings, notebooks, pictures, sources
 from labkit.settings import LabkitError
 
 BEGIN, END = "### BEGIN SOLUTION", "### END SOLUTION"
 STUB = ("# YOUR CODE HERE", "raise NotImplementedError")
-
-
-def marks_of(cell: NotebookNode) -> dict[str, Any]:
-    """A cell's nbgrader metadata."""
-    marks = cell.metadata.get("nbgrader")
-    return marks if isinstance(marks, dict) else {}
+NBGRADER_SECRETS = re.compile(r"\W*BEGIN (HIDDEN TESTS|MARK SCHEME)")
+# Any other metadata may hold an answer: a widget's state, a marker's note, the measured figures.
+NOTEBOOK_KEYS = ("kernelspec", "language_info", "accelerator", "labkit")
+LABKIT_KEYS = ("format", "part", "hub")
+CELL_KEYS = ("nbgrader", "labkit", "tags", "jupyter", "editable", "deletable", "slideshow", "cellView")
 
 
 def _resembles_a_marker(line: str) -> bool:
@@ -43,11 +42,16 @@ def _without_answers(cell: NotebookNode, where: str) -> str:
         elif _resembles_a_marker(line):
             fault = "is out of turn" if line.strip() in (BEGIN, END) else "looks like a mistyped marker"
             raise LabkitError(f"{where}, line {number}: {line.strip()!r} {fault}.")
+        elif opened is None and NBGRADER_SECRETS.match(line):
+            raise LabkitError(
+                f"{where}, line {number}: students would see this. Put it in a solution or hold it back."
+            )
         elif opened is None:
             kept.append(line)
     if opened is not None:
         raise LabkitError(f"{where}, line {opened}: {BEGIN} has no {END}.")
-    if cell.metadata.get("nbgrader", {}).get("solution") and not answers:
+    marks = headings.marks_of(cell)
+    if not answers and (marks.get("solution") or (cell.cell_type == "markdown" and "points" in marks)):
         raise LabkitError(f"{where}: this is an answer cell, but it has no {BEGIN}.")
     return "\n".join(kept)
 
@@ -62,20 +66,28 @@ def _fingerprint(notebook: NotebookNode) -> str:
 def derive(worked: NotebookNode, name: str) -> NotebookNode:
     """Stubs for code, empty cells for written answers, and no outputs or measured figures."""
     handout = copy.deepcopy(worked)
+    headings.restate(handout.cells)
     for number, cell in enumerate(handout.cells, 1):
         cell.source = _without_answers(cell, f"{name}, cell {number}")
+        cell.metadata = _only(cell.metadata, CELL_KEYS)
         if cell.cell_type == "code":
             cell.outputs, cell.execution_count = [], None
-        elif not cell.source:
-            cell.pop("attachments", None)
-        else:
-            cell.source = sources.link_to_copy(cell.source)
-    facts = handout.metadata.setdefault("labkit", {})
-    facts.pop("seeds", None)
-    facts.pop("claims", None)
-    facts.pop("bench", None)
-    handout.metadata["labkit"]["handout"] = _fingerprint(handout)
+            continue
+        cell.source = sources.link_to_copy(cell.source)
+        shown = set(map(unquote, pictures.REFERENCE.findall(cell.source)))
+        if kept := {
+            file: data for file, data in cell.pop("attachments", {}).items() if unquote(file) in shown
+        }:
+            cell.attachments = kept
+    handout.metadata = _only(handout.metadata, NOTEBOOK_KEYS)
+    handout.metadata.labkit = _only(handout.metadata.get("labkit") or {}, LABKIT_KEYS)
+    points = [marks["points"] for marks in map(headings.marks_of, handout.cells) if "points" in marks]
+    handout.metadata.labkit.update(handout=_fingerprint(handout), points=points)
     return handout
+
+
+def _only(metadata: Mapping[str, object], keys: tuple[str, ...]) -> NotebookNode:
+    return NotebookNode({key: value for key, value in metadata.items() if key in keys})
 
 
 def deliver(handouts: Mapping[str, NotebookNode], folder: Path) -> Iterator[str]:
@@ -96,7 +108,9 @@ def deliver(handouts: Mapping[str, NotebookNode], folder: Path) -> Iterator[str]
             theirs = NotebookNode(metadata={}, cells=[])
         their_edition = theirs.metadata.get("labkit", {}).get("handout")
         beside = path.with_suffix(f".update-{edition}.ipynb")
-        if their_edition == edition or beside.exists():
+        points = handout.metadata.labkit.points
+        is_current = their_edition == edition and theirs.metadata.labkit.get("points", points) == points
+        if is_current or beside.exists():
             continue
         if their_edition == _fingerprint(theirs):
             notebooks.write(handout, path)

@@ -1,5 +1,6 @@
 """What one edition of a part asks for, as read from its worked notebook."""
 
+import copy
 import hashlib
 import json
 import math
@@ -11,7 +12,7 @@ from typing import Self
 
 from nbformat import NotebookNode
 
-from labkit.course import handouts
+from labkit.course import handouts, headings
 from labkit.settings import LabkitError, UsageError
 
 FILE = re.compile(r"(\d+)([a-z])(_.*)?\.ipynb", re.IGNORECASE)
@@ -77,19 +78,25 @@ class Part:
             handout = handouts.derive(worked, path.name)
         except LabkitError as error:
             handout, faults = worked, [str(error)]
+        cells = [copy.copy(cell) for cell in worked.cells]
+        headings.restate(cells)  # so that a question reads as it was handed out
         tasks: list[Task] = []
         questions: list[Question] = []
-        for index in range(len(worked.cells)):
+        for index in range(len(cells)):
             try:
-                if task := _task(worked.cells, index):
+                if task := _task(cells, index):
                     tasks.append(task)
-                elif question := _question(worked.cells, index):
+                elif question := _question(cells, index):
                     questions.append(question)
             except LabkitError as error:
                 faults.append(f"{path.name}, cell {index + 1}: {error}")
-        faults += (f"{path.name}, {words}" for words in _repeats(worked.cells))
+        faults += (f"{path.name}, {words}" for words in _repeats(cells))
         digest = hashlib.sha256(json.dumps(worked, sort_keys=True).encode()).hexdigest()
         return cls(part_of(path), digest, tasks, questions, worked, handout, edition, "\n".join(faults))
+
+    @property
+    def text(self) -> list[str]:
+        return [cell.source for cell in self.handout.cells]
 
     @property
     def asks(self) -> set[str]:
@@ -108,7 +115,7 @@ class Part:
 
 
 def _points(cell: NotebookNode) -> float:
-    points = handouts.marks_of(cell).get("points")
+    points = headings.marks_of(cell).get("points")
     if points is None:
         raise LabkitError('it has no points. Put "nbgrader": {"points": 2} in its metadata (0 for practice).')
     if type(points) not in (int, float) or not 0 <= points < math.inf:
@@ -125,7 +132,7 @@ def _checked(cell: NotebookNode) -> list[tuple[str, str]]:
 
 
 def _has_points(cell: NotebookNode) -> bool:
-    return "points" in handouts.marks_of(cell)
+    return "points" in headings.marks_of(cell)
 
 
 def _task(cells: Sequence[NotebookNode], index: int) -> Task | None:
@@ -148,7 +155,7 @@ def _task(cells: Sequence[NotebookNode], index: int) -> Task | None:
 
 
 def _question(cells: Sequence[NotebookNode], index: int) -> Question | None:
-    cell, marks = cells[index], handouts.marks_of(cells[index])
+    cell, marks = cells[index], headings.marks_of(cells[index])
     if cell.cell_type != "markdown" or not (
         marks.get("solution") or _has_points(cell) or handouts.BEGIN in cell.source
     ):
@@ -170,7 +177,7 @@ def _repeats(cells: Sequence[NotebookNode]) -> Iterator[str]:
     first: dict[str, int] = {}
     for number, cell in enumerate(cells, 1):
         names = [f"the exercise {name!r}" for name, _ in _checked(cell) if _has_points(cell)]
-        if name := handouts.marks_of(cell).get("grade_id"):
+        if name := headings.marks_of(cell).get("grade_id"):
             names.append(f"the grade_id {name!r}")
         for each in names:
             if first.setdefault(each, number) != number:

@@ -25,10 +25,13 @@ BINDINGS = (
 )
 
 
+def copies_of(folder: Path, part: str) -> list[Path]:
+    return [path for path in folder.glob(f"{part}*.ipynb") if not path.name[len(part)].isalnum()]
+
+
 def answers(folder: Path, part: str, exercise: str, lab: Any) -> Iterator[Any]:
     """What each copy of the part in `folder` passes to the exercise's check, the latest saved first."""
-    copies = [path for path in folder.glob(f"{part}*.ipynb") if not path.name[len(part)].isalnum()]
-    for path in sorted(copies, key=lambda path: -path.stat().st_mtime):
+    for path in sorted(copies_of(folder, part), key=lambda path: -path.stat().st_mtime):
         statements = list(_statements(path))
         names = [name for _, statement in statements for name in _checked(statement, exercise)]
         if names:

@@ -20,7 +20,7 @@ from labkit.context import Context
 from labkit.data.corpora import catalogue, own
 from labkit.session import tables
 from labkit.session.claims import Claim, truth
-from labkit.session.earlier import answers
+from labkit.session.earlier import answers, copies_of
 from labkit.session.figures import Figures, Number, finite
 
 T = TypeVar("T")
@@ -119,14 +119,21 @@ class Session(Context):
         )
         return models.Pretrained.untrained(name, texts)
 
-    def use(self, exercise: str | checks.Exercise, answer: Any, borrow: bool = False) -> Any:
-        """The part to go on with: your `answer`, or labkit's own if you have none yet or ask to `borrow` it."""
+    def use(
+        self, exercise: str | checks.Exercise, answer: Any, borrow: bool = False, *, stand_in: Any = None
+    ) -> Any:
+        """The part to go on with: your `answer`, or labkit's own if you have none yet or ask to `borrow` it.
+
+        A course's own exercise is handed out with no answer to lend, so its notebook may offer a `stand_in`.
+        """
         task = checks.exercise(exercise)
         borrow = borrow or task.name in self.withheld
         verdict = "unanswered" if borrow else examine(task, answer, self.seed).verdict
-        return self._go_on(task, answer, verdict, "answer the exercise and run again from there")
+        return self._go_on(task, answer, verdict, "answer the exercise and run again from there", stand_in)
 
-    def earlier(self, part: str, exercise: str | checks.Exercise, borrow: bool = False) -> Any:
+    def earlier(
+        self, part: str, exercise: str | checks.Exercise, borrow: bool = False, *, stand_in: Any = None
+    ) -> Any:
         """Like `use`, for your answer in the saved notebook of an earlier `part`."""
         task = checks.exercise(exercise)
         copies = (
@@ -134,9 +141,10 @@ class Session(Context):
         )
         tried = [(examine(task, answer, self.seed).verdict, answer) for answer in copies]
         verdict, answer = min(tried, key=lambda each: VERDICTS.index(each[0]), default=("unanswered", None))
-        return self._go_on(
-            task, answer, verdict, f"answer it in {part}, save that notebook, and run this cell again"
-        )
+        remedy = f"answer it in {part}, save that notebook, and run this cell again"
+        if not copies_of(self.notebooks, part):
+            remedy += f" ({part} is not in this folder; your course may leave it out)"
+        return self._go_on(task, answer, verdict, remedy, stand_in)
 
     def figures(
         self,
@@ -196,20 +204,24 @@ class Session(Context):
             )
         )
 
-    def _go_on(self, task: checks.Exercise, answer: Any, verdict: str, remedy: str) -> Any:
+    def _go_on(self, task: checks.Exercise, answer: Any, verdict: str, remedy: str, stand_in: Any) -> Any:
+        lent = task.reference if stand_in is None else stand_in
+        if verdict == "unanswered" and lent is None:
+            raise settings.LabkitError(f"This course has no {task.name} to lend. To go on, {remedy}.")
         self.borrowed.discard(task.name)
         if (outdated := self._part_caveats.pop(task.name, "")) in self.caveats:
             self.caveats.remove(outdated)
         if verdict == "unanswered":
             self.borrowed.add(task.name)
-            caveat = self._part_caveats[task.name] = f"labkit's own {task.name}"
+            caveat = self._part_caveats[task.name] = (
+                f"labkit's own {task.name}" if stand_in is None else f"a stand-in for {task.name}"
+            )
             self._announce(caveat, f"Going on with {caveat}. To use yours, {remedy}.")
-            return task.reference
+            return lent
         if verdict == "wrong":
             caveat = self._part_caveats[task.name] = f"your {task.name} fails its check"
-            self._announce(
-                caveat, f"Going on, but {caveat}. If you are stuck, add `borrow=True` to use labkit's."
-            )
+            offer = "" if lent is None else " If you are stuck, add `borrow=True` to use labkit's."
+            self._announce(caveat, f"Going on, but {caveat}.{offer}")
         return answer
 
     def _is_judged(self) -> bool:

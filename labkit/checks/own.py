@@ -1,0 +1,84 @@
+"""Import a course's own check files, and say where one of them went wrong."""
+
+import importlib
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from labkit.check_files import CheckError, CheckFiles, is_held_back
+from labkit.checks import recorded
+from labkit.checks.isolation import isolate
+from labkit.checks.trial import Failure, Trial, Unanswered
+
+PACKAGE = "labkit_checks_"
+
+
+class OwnChecks:
+    """The files as a package, named after their content so that an earlier import never hides an edit."""
+
+    def __init__(self, checks: CheckFiles) -> None:
+        self.files, self.package = checks.files, PACKAGE + checks.digest[:12]
+        if self.package not in sys.modules:
+            package: Any = ModuleType(self.package)
+            package.scratch = tempfile.TemporaryDirectory(prefix="labkit-", ignore_cleanup_errors=True)
+            package.__path__ = [package.scratch.name]
+            checks.write(Path(package.scratch.name))
+            sys.modules[self.package] = package
+        self.folder = Path(sys.modules[self.package].__path__[0])
+
+    def names(self, held_back: bool = False) -> list[str]:
+        return [
+            name
+            for name, content in self.files.items()
+            if is_held_back(name) == held_back
+            and (name.endswith(".py") or content.startswith(f'{{"{recorded.KEY}"'.encode()))
+        ]
+
+    def mentions(self, file: str, name: str) -> bool:
+        return any(f"{quote}{name}{quote}".encode() in self.files[file] for quote in "\"'")
+
+    def contents(self, file: str, kind: type) -> list[Any]:
+        """The objects of this kind at the file's top level, alone or in a list. Random cases are seeded."""
+        if not file.endswith(".py"):
+            return [recorded.loads(self.files[file], f"checks/{file}")]
+        module = f"{self.package}.{file.removesuffix('.py').replace('/', '.')}"
+        with ExitStack() as cleanup:
+            isolate(cleanup, 0)
+            try:
+                values = vars(importlib.import_module(module)).values()
+            except (Exception, SystemExit) as error:
+                raise CheckError(f"{self.place(error, f'checks/{file}')} It does not import.") from error
+        items = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
+        return list({id(item): item for item in items if isinstance(item, kind)}.values())
+
+    def place(self, error: BaseException, otherwise: str) -> str:
+        """An error in a sentence, with the last line of the course's that it passed through."""
+        frames = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+        words = str(error)
+        if isinstance(error, SyntaxError):
+            frames, words = [*frames, (error.filename or "", error.lineno)], error.msg
+        for file, line in frames:
+            if Path(file).is_relative_to(self.folder):
+                otherwise = f"checks/{Path(file).relative_to(self.folder).as_posix()}, line {line}"
+        return (
+            f"{otherwise}: {type(error).__name__}: {words.replace(self.package, 'checks')[:240].rstrip('.')}."
+        )
+
+    def watched(self, probe: Callable[[Trial], None], file: str) -> Callable[[Trial], None]:
+        """The answer's errors reach a probe as `Failure`, so any other is the probe's own."""
+
+        def run(trial: Trial) -> None:
+            try:
+                probe(trial)
+            except (Failure, Unanswered):
+                raise
+            except (Exception, SystemExit) as error:
+                where = self.place(error, f"checks/{file}")
+                raise CheckError(f"The course's check crashed, so it gives no verdict. {where}") from error
+
+        return run

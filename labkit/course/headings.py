@@ -1,0 +1,55 @@
+"""The points that a notebook's text states, which follow those in its cells' metadata."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from nbformat import NotebookNode
+
+STATED = re.compile(r"(?<=\()(\d+(?:\.\d+)?) (?:points?|pts?\b)")
+HEADING = re.compile(r"^(#+) .*", re.MULTILINE)
+
+
+def marks_of(cell: NotebookNode) -> dict[str, Any]:
+    """A cell's nbgrader metadata."""
+    marks = cell.metadata.get("nbgrader")
+    return marks if isinstance(marks, dict) else {}
+
+
+def _worth(cells: Sequence[NotebookNode]) -> dict[tuple[int, int], float]:
+    """What each statement should say, by its cell and its place there. Checks under one heading add up."""
+    worth: dict[tuple[int, int], float] = {}
+    heading, level = None, 0
+    for index, cell in enumerate(cells):
+        points = marks_of(cell).get("points")
+        if not isinstance(points, int | float):
+            for line in HEADING.finditer(cell.source) if cell.cell_type == "markdown" else ():
+                if stated := STATED.search(cell.source, *line.span()):
+                    heading, level = (index, stated.start()), len(line[1])
+                elif len(line[1]) <= level:
+                    heading = None
+        elif cell.cell_type == "code":
+            if heading:
+                worth[heading] = worth.get(heading, 0) + points
+        elif index:
+            text = cells[index - 1].source
+            start = text.rfind("**Question")
+            if start >= 0 and (
+                stated := STATED.search(text, start, start + len(text[start:].partition("\n")[0]))
+            ):
+                worth[index - 1, stated.start()] = points
+    return worth
+
+
+def restate(cells: Sequence[NotebookNode]) -> list[str]:
+    """Correct each statement that is wrong, and return a sentence for it."""
+    remarks = []
+    for (index, start), points in sorted(_worth(cells).items(), reverse=True):
+        cell = cells[index]
+        if (stated := STATED.search(cell.source, start)) and float(stated[1]) != points:
+            words = f"{points:g} point{'' if points == 1 else 's'}"
+            cell.source = cell.source[:start] + words + cell.source[stated.end() :]
+            remarks.append(
+                f"cell {index + 1} says {stated[0]}; the hand-out says {words}, as the metadata does"
+            )
+    return remarks[::-1]
