@@ -45,6 +45,9 @@ def test_a_wheel_hands_out_and_grades_and_hides_its_answers(tmp_path):
     python("-m", "labkit", "handout", "work")
     assert len(list((home / "work").glob("*.ipynb"))) == len(Course.built_in().find()) + 1
 
+    python("-m", "labkit", "new", "own", "3a")
+    assert (home / "own" / "checks" / "held_back" / "entropy.py").is_file()
+
     (home / "in" / "ann").mkdir(parents=True)
     submission = Path(shutil.copy(*Course.built_in().find(["3a"]), home / "in" / "ann"))
     notebook = json.loads(submission.read_bytes())

@@ -100,7 +100,9 @@ class Recogniser:
             len(text & lines) + 10 * len(own & checked)
             for text, own in zip(self.edition_texts[name], exercises, strict=True)
         ]
-        return editions[scores.index(max(scores))]
+        # An edition that a later one only added to has nothing of its own, so it is known by what it lacks.
+        best = (each for each, score in zip(editions, scores, strict=True) if score == max(scores))
+        return min(best, key=lambda each: len(lines_of(each.handout) ^ lines))
 
     def _is_also_held(self, part: Part, found: list[Part], lines: set[str], defined: set[str]) -> bool:
         """An earlier answer that was pasted in because this part builds on it is no second hand-in."""

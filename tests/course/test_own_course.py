@@ -1,0 +1,138 @@
+"""An instructor's folder, from `new` to a student's check."""
+
+import re
+
+import pytest
+from nbformat import from_dict
+
+import labkit
+from labkit import cli, settings
+from labkit.check_files import CheckError, CheckFiles
+from labkit.checks import release
+from labkit.checks.runner import examine
+from labkit.course import Course, notebooks
+from labkit.grading import parts
+
+NAME = "9a_entropy.ipynb"
+PROBE = b"""from labkit.checks import Exercise
+def twice(x):
+    return x + x  # secret
+def reference(x):
+    return twice(x)
+def probe(trial):
+    if trial.call(trial.answer, 2) != %b:
+        trial.wrong("not_double", "Twice two is four.")
+DOUBLE = Exercise("double", "function (x)", reference, probe)
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    assert cli.main(["new", str(tmp_path / "my course"), "3a"]) == 0
+    return tmp_path / "my course"
+
+
+def hand_out(folder, *chosen):
+    return cli.main(["--course", str(folder), "handout", str(folder.parent / "out"), *chosen])
+
+
+def edit(path, old, new):
+    text = path.read_text(encoding="utf-8")
+    assert old in text
+    path.write_text(text.replace(old, new), encoding="utf-8")
+
+
+def handed_out(folder):
+    files = (path for path in (folder.parent / "out").rglob("*") if path.is_file())
+    return "\n".join(path.read_text(encoding="utf-8") for path in files)
+
+
+def test_nothing_of_the_instructors_is_overwritten(folder):
+    assert cli.main(["new", str(folder)]) == cli.main(["handout", str(folder), "--course", str(folder)]) == 2
+
+
+def test_a_handout_has_no_answer_and_checks_by_itself(folder, monkeypatch, run_here):
+    assert hand_out(folder, "9a") == 0
+    assert not re.search(r"xlogy|min=1e-30|0\.625|every score equal|3a_what", handed_out(folder))
+    monkeypatch.setenv("LABKIT_CHECKS", str(folder.parent / "out" / "checks"))
+    blank = run_here(notebooks.read(folder.parent / "out" / NAME))
+    assert labkit.check("entropy", blank["entropy"]).verdict == "unanswered"
+    assert labkit.check("entropy", lambda w: -(w * w.log2()).sum(-1)).passed
+    assert labkit.check("entropy", lambda w: -(w * w.log()).sum(-1)).mistakes == ("nats",)
+    with pytest.raises(labkit.LabkitError, match="no entropy to lend"):
+        blank["lab"].use("entropy", None)
+
+
+def test_the_manuals_example_works_and_only_the_grader_has_its_further_cases():
+    manual = (settings.ROOT / "docs" / "course.md").read_bytes().replace(b"\r", b"")
+    public, held = re.findall(rb"```python\n(.*?)```", manual, re.DOTALL)
+    checks = CheckFiles({"clip.py": public, "held_back/clip.py": held})
+    given = CheckFiles(release.for_students(checks, "clip")).find("clip")
+
+    def careless(g, most):
+        return g * min(1, most / g.norm().item())
+
+    assert examine(given, lambda g, most: g.clamp(-most, most), 0).mistakes == ("each_entry",)
+    assert examine(given, careless, 0).passed
+    assert examine(checks.find("clip", for_grading=True), careless, 0).mistakes == ("held_back",)
+
+
+def test_a_probe_goes_without_its_reference_or_not_at_all():
+    given = release.for_students(CheckFiles({"a.py": PROBE % b"4"}), "double")
+    assert not re.search(rb"x \+ x|secret|twice\(", given["a.py"])
+    assert examine(CheckFiles(given).find("double"), lambda x: 2 * x, 0).passed
+    with pytest.raises(CheckError, match="use `Cases`"):
+        release.for_students(CheckFiles({"a.py": PROBE % b"reference(2)"}), "double")
+    with pytest.raises(CheckError, match="checks/a.py, line 7: ZeroDivisionError"):
+        CheckFiles({"a.py": PROBE % b"1 / 0"}).find("double", for_grading=True)
+
+
+@pytest.mark.parametrize(
+    "file, old, new, words",
+    [
+        (NAME, "**Question 1 (1 point).**", "### Question 1", "cell 9: this is a written answer"),
+        (NAME, "    ### END SOLUTION", "", "cell 4, line 2"),
+        (NAME, '"points": 2,', "", "cell 5: it has no points"),
+        (NAME, '"equal-scores"', '"entropy"', "cell 9: the grade_id"),
+        (NAME, 'use(\\"entropy', 'use(\\"entropi', "cell 7: There is no exercise called 'entropi'"),
+        ("../checks/entropy.py", "import torch", "import toch", "checks/entropy.py, line 3"),
+        ("../checks/held_back/entropy.py", '"entropy"', '"entropi"', "checks/held_back/entropy.py"),
+    ],
+)
+def test_an_authors_error_is_placed_and_stops_no_other_part(folder, capsys, file, old, new, words):
+    edit(folder / "notebooks" / file, old, new)
+    assert hand_out(folder) == 1 and words in capsys.readouterr().err
+    assert [path.name[:2] for path in (folder.parent / "out").glob("[0-9]*")] == ["3a"]
+
+
+@pytest.mark.parametrize(
+    "line", ["dedline = 1", 'points = "3"', "deadline = 2027-01-01T10:00:00", "late = 5"]
+)
+def test_a_bad_setting_is_named(folder, capsys, line):
+    edit(folder / "course.toml", 'parts = ["9a"]', f'parts = ["9a"]\n{line}')
+    assert hand_out(folder) == 1
+    assert re.search(f"course.toml, assignment '9a'.*`{line.split()[0]}`", capsys.readouterr().err)
+
+
+def test_a_part_10a_needs_no_labkit_metadata(folder):
+    worked = notebooks.read(folder / "notebooks" / NAME)
+    del worked.metadata["labkit"], worked.cells[4].metadata["labkit"]
+    notebooks.write(worked, folder / "notebooks" / "10a_more.ipynb")
+    course = Course.open(folder)
+    assert list(course.parts) == ["3a", "9a", "10a"] and course.parts["10a"].tasks == course.parts["9a"].tasks
+    assert hand_out(folder, "10") == 0 and "](10a_more.ipynb)" in handed_out(folder)
+
+
+@pytest.mark.parametrize("points", [2, 7])
+def test_an_earlier_handout_keeps_what_it_asked_at_todays_points(folder, points):
+    path = folder / "notebooks" / NAME
+    worked = notebooks.read(path)
+    notebooks.write(from_dict({**worked, "cells": worked.cells[:-2]}), path)
+    hand_out(folder, "9a")
+    earlier = parts.parse((folder.parent / "out" / NAME).read_bytes())
+    worked.cells[4].metadata.nbgrader.points = points
+    notebooks.write(worked, path)
+    hand_out(folder, "9a")
+    assert f"entropy ({points} points, about" in handed_out(folder)
+    edition = parts.recognise(earlier, Course.open(folder))
+    assert edition.tasks[0].points == points and not edition.questions
