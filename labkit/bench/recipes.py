@@ -26,10 +26,10 @@ class _Borrower(Session):
     def load(self, name: str, **yours: Any) -> data.Corpus:
         return self.corpus
 
-    def use(self, exercise: Any, answer: Any, borrow: bool = False) -> Any:
+    def use(self, exercise: Any, answer: Any, borrow: bool = False, *, stand_in: Any = None) -> Any:
         return super().use(exercise, answer, borrow=True)
 
-    def earlier(self, part: str, exercise: Any, borrow: bool = False) -> Any:
+    def earlier(self, part: str, exercise: Any, borrow: bool = False, *, stand_in: Any = None) -> Any:
         return super().earlier(part, exercise, borrow=True)
 
 
