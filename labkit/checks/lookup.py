@@ -108,8 +108,19 @@ def require_pass(task: Exercise, answer: object, otherwise: str) -> None:
         raise CheckError(" ".join([otherwise, *(f.text for f in report.findings if f.level == "wrong")]))
 
 
+def refuse_held_back(own: OwnChecks, file: str) -> None:
+    """In a public file such cases would never be run, and might be handed out."""
+    for held in own.contents(file, HeldBack):
+        raise CheckError(
+            f"checks/{file}: move the HeldBack of {held.exercise!r} to a file in checks/held_back/."
+        )
+
+
 def _held_back(checks: CheckFiles, name: str) -> Iterator[tuple[str, HeldBack]]:
     own = OwnChecks(checks)
+    for file in own.names():
+        if b"HeldBack" in checks.files[file] and own.mentions(file, name):
+            refuse_held_back(own, file)
     for file in own.names(held_back=True):
         try:
             entries = own.contents(file, HeldBack)

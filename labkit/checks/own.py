@@ -1,11 +1,13 @@
 """Import a course's own check files, and say where one of them went wrong."""
 
 import importlib
+import inspect
 import sys
 import tempfile
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -70,7 +72,7 @@ class OwnChecks:
         )
 
     def watched(self, probe: Callable[[Trial], None], file: str) -> Callable[[Trial], None]:
-        """The answer's errors reach a probe as `Failure`, so any other is the probe's own."""
+        """An error is the probe's own, unless it arose in the answer, which a probe may have called directly."""
 
         def run(trial: Trial) -> None:
             try:
@@ -78,7 +80,28 @@ class OwnChecks:
             except (Failure, Unanswered):
                 raise
             except (Exception, SystemExit) as error:
+                if trial.answer is not trial.reference and self._arose_in(trial.answer, error):
+                    trial.guarded(partial(_throw, error), (), "Running it")
                 where = self.place(error, f"checks/{file}")
                 raise CheckError(f"The course's check crashed, so it gives no verdict. {where}") from error
 
         return run
+
+    def _arose_in(self, answer: Any, error: BaseException) -> bool:
+        """Whether the answer's code was running, and had not called back into the course's."""
+        parts = vars(answer).values() if inspect.isclass(answer) else [answer]
+        theirs = [
+            part.__code__
+            for part in map(inspect.unwrap, filter(inspect.isfunction, parts))
+            if inspect.isfunction(part)
+        ]
+        for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+            if Path(frame.f_code.co_filename).is_relative_to(self.folder):
+                break
+            if frame.f_code in theirs:
+                return True
+        return False
+
+
+def _throw(error: BaseException) -> None:
+    raise error

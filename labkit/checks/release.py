@@ -43,9 +43,13 @@ def for_students(checks: CheckFiles, name: str, answers: Collection[str] = ()) -
         if task.reference is not None:
             lookup.require_pass(given, task.reference, "It fails a right answer.")
     except CheckError as error:
+        cause = _use_of_reference(own, file, task) or (
+            f"checks/{file}: students get this check without its reference, comments or any data file, and then it "
+            f"does not work. ({error})"
+        )
         raise CheckError(
-            f"checks/{file}: students get this check without its reference or any data file, and then it does not "
-            f"work. To compare with the reference, use `Cases`. ({error})"
+            f"{cause} To compare with the reference, use `Cases` (for a module, with `built_with`), or move the "
+            "comparison to a HeldBack probe."
         ) from None
     return files
 
@@ -66,13 +70,42 @@ def _imported(own: OwnChecks, file: str) -> dict[str, ast.Module]:
 
 def _used(nodes: Iterable[ast.AST]) -> set[str]:
     inside = (each for node in nodes for each in ast.walk(node))
-    return {getattr(each, "id", None) or getattr(each, "attr", "") for each in inside}
+    read = (each for each in inside if isinstance(getattr(each, "ctx", None), ast.Load))
+    return {getattr(each, "id", None) or getattr(each, "attr", "") for each in read}
+
+
+def _name(node: ast.stmt) -> str | None:
+    """What a top-level statement defines, if that is one name."""
+    match node:
+        case (
+            ast.FunctionDef(name=name)
+            | ast.ClassDef(name=name)
+            | ast.Assign(targets=[ast.Name(id=name)])
+            | ast.AnnAssign(target=ast.Name(id=name))
+        ):
+            return name
+    return None
+
+
+def _use_of_reference(own: OwnChecks, file: str, task: Exercise) -> str:
+    """Where a function of the check names its reference, as a sentence; "" if none does."""
+    wanted = {getattr(task.reference, "__name__", "reference"), "reference"}
+    for name, tree in _imported(own, file).items():
+        functions = (node for node in tree.body if isinstance(node, DEFINITIONS) and node.name not in wanted)
+        for node in (each for function in functions for each in ast.walk(function)):
+            if isinstance(node, ast.Name | ast.Attribute) and _used([node]) & wanted:
+                return (
+                    f"checks/{name}, line {node.lineno}: this uses the reference, which students do not get."
+                )
+    return ""
 
 
 def _without_references(own: OwnChecks, file: str, answers: Collection[str]) -> dict[str, bytes]:
     """Each reference becomes None, as does whatever only references use. Comments go too."""
     trees, secret = _imported(own, file), set()
     defined = {node.name for tree in trees.values() for node in tree.body if isinstance(node, DEFINITIONS)}
+    for name in trees:
+        lookup.refuse_held_back(own, name)
     for task in (task for name in trees for task in own.contents(name, Exercise)):
         if isinstance(task.probe, Cases):
             raise CheckError(
@@ -88,9 +121,9 @@ def _without_references(own: OwnChecks, file: str, answers: Collection[str]) -> 
         removed = []
         for tree in trees.values():
             for place, node in enumerate(tree.body):
-                if isinstance(node, DEFINITIONS) and node.name in secret:
+                if _name(node) in secret:
                     removed.append(node)
-                    tree.body[place] = ast.increment_lineno(ast.parse(f"{node.name} = None"), -1).body[0]
+                    tree.body[place] = ast.increment_lineno(ast.parse(f"{_name(node)} = None"), -1).body[0]
         secret = _used(removed) - _used(trees.values())
     for name, tree in trees.items():
         _refuse_leaks(name, own.files[name].decode(errors="replace"), tree, answers)

@@ -20,6 +20,7 @@ NAMED = re.compile(
     r"""^[^#\n]*\b(?:labkit\.check\(|lab\.use\(|lab\.earlier\(\s*["']\w+["']\s*,)\s*["']([^"']+)["']""",
     re.MULTILINE,
 )
+DEFINED = re.compile(r"^(?:def +|class +|(?=\w+ *=))(\w+)", re.MULTILINE)
 RECORD = ".handed-out"  # in checks/: each exercise's files
 
 Checks = dict[str, dict[str, bytes]]
@@ -32,12 +33,27 @@ class Release:
     faults: dict[Path, str] = field(default_factory=dict)  # the parts that were left out, and why
 
 
+def _refuse_unmarked(path: Path, part: Part) -> None:
+    """An answer needs solution markers, in its own cell or in one that defines something that it uses."""
+    code = {n: cell.source for n, cell in enumerate(part.worked.cells, 1) if cell.cell_type == "code"}
+    defined = {n: set(DEFINED.findall(source)) for n, source in code.items()}
+    marked = {name for n, source in code.items() if handouts.BEGIN in source for name in defined[n]}
+    for task in part.tasks:
+        cells = [n for n in code if task.answer in defined[n]]
+        if task.points and cells and not any(marked & set(re.findall(r"\w+", code[n])) for n in cells):
+            raise LabkitError(
+                f"{path.name}, cell {cells[0]}: {task.answer} earns points but has no {handouts.BEGIN}, "
+                "so students would be given the answer."
+            )
+
+
 def checks_of(course: "Course", path: Path, part: Part) -> Checks:
     """What students need for each of the course's own exercises that the part names. Raises its author's errors."""
     if part.fault:
         raise LabkitError(part.fault)
     if course.is_built_in:
         return {}
+    _refuse_unmarked(path, part)
     from labkit.checks import release  # only now, since it imports torch
 
     def code_lines(cells: Sequence) -> set[str]:

@@ -11,6 +11,7 @@ from labkit.check_files import CheckError, CheckFiles
 from labkit.checks import release
 from labkit.checks.runner import examine
 from labkit.course import Course, notebooks
+from labkit.course import release as course_release
 from labkit.grading import parts
 
 NAME = "9a_entropy.ipynb"
@@ -136,3 +137,59 @@ def test_an_earlier_handout_keeps_what_it_asked_at_todays_points(folder, points)
     assert f"entropy ({points} points, about" in handed_out(folder)
     edition = parts.recognise(earlier, Course.open(folder))
     assert edition.tasks[0].points == points and not edition.questions
+
+
+def test_what_only_a_reference_reads_stays_behind():
+    source = (PROBE % b"4").replace(b"def twice(x):", b"HOW = lambda x: x * 2.0\ndef twice(x):")
+    given = release.for_students(CheckFiles({"a.py": source.replace(b"x + x", b"HOW(x)")}), "double")
+    assert b"2.0" not in given["a.py"]
+
+
+@pytest.mark.parametrize("call", [b"reference(2)", b"trial.reference(2)"])
+def test_a_call_of_the_reference_is_placed_in_the_authors_file(call):
+    with pytest.raises(CheckError, match="checks/a.py, line 7: this uses the reference"):
+        release.for_students(CheckFiles({"a.py": PROBE % call}), "double")
+
+
+def test_a_held_back_probe_may_call_the_reference():
+    held = b"""from labkit.checks import HeldBack
+def probe(trial):
+    if trial.call(trial.answer, 3) != trial.reference(3):
+        trial.wrong("three", "Not six.")
+MORE = HeldBack("double", probe)
+"""
+    checks = CheckFiles({"a.py": PROBE % b"4", "held_back/a.py": held})
+    assert list(release.for_students(checks, "double")) == ["a.py"]
+    assert examine(checks.find("double", for_grading=True), lambda x: 4, 0).mistakes == ("held_back",)
+
+
+def test_an_answer_that_a_probe_calls_directly_is_still_the_students():
+    source = (PROBE % b"4").replace(b"trial.call(trial.answer, 2)", b"trial.answer(2)")
+    task = CheckFiles({"a.py": source}).find("double", for_grading=True)
+
+    def blank(x):
+        raise NotImplementedError
+
+    assert examine(task, blank, 0).verdict == "unanswered"
+    assert examine(task, lambda x: x / 0, 0).mistakes == ("crash",)
+
+
+@pytest.mark.parametrize("file", ["a.py", "hidden/a.py"])
+def test_held_back_cases_in_a_public_file_are_refused(file):
+    files = {"a.py": PROBE % b"4"}
+    held = b'from labkit.checks import HeldBack\nMORE = HeldBack("double", [7])\n'
+    with pytest.raises(CheckError, match=f"checks/{file}: move the HeldBack"):
+        release.for_students(CheckFiles(files | {file: files.get(file, b"") + held}), "double")
+
+
+def test_an_answer_without_markers_is_not_handed_out(folder, capsys):
+    worked = notebooks.read(folder / "notebooks" / NAME)
+    worked.cells[3].update(source=re.sub("###.*", "", worked.cells[3].source), metadata={})
+    notebooks.write(worked, folder / "notebooks" / NAME)
+    assert hand_out(folder, "9a") == 1 and "cell 4: entropy earns points" in capsys.readouterr().err
+
+
+def test_every_built_in_answer_has_its_markers():
+    course = Course.built_in()
+    for path in course.find():
+        course_release._refuse_unmarked(path, course.part(path))
