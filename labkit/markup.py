@@ -108,6 +108,7 @@ def _typeset(tex: str, display: bool) -> str:
         source = re.sub(
             r"\\(begin|end)\{(?:aligned|align|eqnarray\*?|gather\*?|gathered)\}", r"\\\1{align*}", source
         )
+        source = re.sub(r"(?<!\\)%", r"\\%", source)  # TeX would drop the rest of `90% of it`
         # Only in braces does a letter become Unicode's bold or blackboard one, which is what browsers show.
         source = re.sub(r"(\\(?:math[a-z]+|boldsymbol)) +(\w)", r"\1{\2}", source)
         tree = convert_to_element(source, display="block" if display else "inline")

@@ -1,5 +1,6 @@
 """The `labkit` command. Exit status: 0 for success, 1 for a failed check or run, 2 for wrong usage."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ from labkit.settings import UsageError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot spell
     args = parser().parse_args(arguments)
     try:
         args.budget = args.budget or settings.budget()

@@ -47,7 +47,7 @@ def grade(course: Course, path: Path, out: Path, options: Options) -> list[Row]:
     for fault in course.faults.values():
         print(f"WARNING: {fault}", file=sys.stderr)
     with tempfile.TemporaryDirectory() as staging:
-        submissions = collect(course, path, out, Path(staging), options.limits)
+        submissions = collect(course, path, out, Path(staging), options.limits, gradebook.canvas_ids(out))
         submissions = [x for x in submissions if not options.only or x.row.part in ("", *options.only)]
         if not submissions:
             raise NoNotebooks(f"{path} holds no notebooks to mark.")
@@ -126,6 +126,7 @@ def _entered(
             looks=row.looks,
             notebook=records.keep(out, each.path, ".ipynb") if each.path else "",
             helpers={name: records.keep(out, file, ".txt") for name, file in modules.items()},
+            texts={name: records.keep(out, file, ".txt") for name, file in each.texts.items()},
             modified=each.modified,
             is_worked=each.is_worked,
             source=str(path.resolve()),

@@ -9,6 +9,7 @@ from pathlib import Path
 from labkit import sheets
 from labkit.course import Course
 from labkit.course.parts import Part
+from labkit.grading import prose
 from labkit.grading.collect import attempts
 from labkit.grading.records import HandIn
 from labkit.grading.rows import Row
@@ -40,6 +41,10 @@ def _row(each: HandIn, course: Course, out: Path) -> Row:
     row.helpers = {
         name: (out / copy).read_bytes().decode(errors="replace") for name, copy in each.helpers.items()
     }
+    texts = {name: prose.of_file(name, (out / copy).read_bytes()) for name, copy in each.texts.items()}
+    row.texts = [text for text in texts.values() if text]
+    if row.texts:
+        row.looks.append(f"written.html shows what they wrote in {', '.join(filter(texts.get, texts))}")
     row.looks += each.result.get("looks", [])
     row.is_gone = each.is_gone
     if each.is_gone:
@@ -85,7 +90,14 @@ def _line(row: Row) -> list[object]:
     ]
     code = [row.student, row.part, "" if row.status == "failed" else f"{row.points:g}", f"{row.max_points:g}"]
     totals = [f"{row.total:g}", f"{row.max_total:g}"] if row.status == "graded" else ["", ""]
-    notes = ["; ".join(tags), "; ".join(row.looks), row.remark, row.file, "" if row.is_gone else row.page, FORMAT]
+    notes = [
+        "; ".join(tags),
+        "; ".join(row.looks),
+        row.remark,
+        row.file,
+        "" if row.is_gone else row.page,
+        FORMAT,
+    ]
     notes += [row.edition.edition if row.edition else "", row.person]
     return [*code, row.status, f"{row.written_points:g}", f"{row.max_written:g}", unmarked, *totals, *notes]
 

@@ -80,9 +80,10 @@ def _reasons_to_look(row: Row) -> list[str]:
     if row.status == "superseded":
         return row.looks
     if row.status != "graded":
-        return [f"{STATUSES.get(row.status, '')} {row.remark}", *row.looks]
+        looks = [look for look in row.looks if not (row.remark and look.endswith(row.remark))]
+        return [f"{STATUSES.get(row.status, '')} {row.remark}", *looks]
     no_code = all(result["verdict"] == "unanswered" for result in row.exercises.values())
-    if no_code and not any(row.written.values()) and (row.tasks or row.questions):
+    if no_code and not (any(row.written.values()) or row.texts) and (row.tasks or row.questions):
         return ["Blank: no exercise or question is answered.", *row.looks]
     return row.looks
 

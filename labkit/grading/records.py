@@ -39,6 +39,7 @@ class HandIn:
     result: dict[str, Any] = field(default_factory=dict)  # but for its cells
     is_gone: bool = False  # from its source, when that was last graded
     is_recent: bool = True  # it is of the batch that was graded last
+    texts: dict[str, str] = field(default_factory=dict)  # the kept copies of other writing, by name
 
 
 @dataclass

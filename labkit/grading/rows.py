@@ -46,6 +46,7 @@ class Row:
     is_gone: bool = False  # from the submissions, since it was graded
     notebook: str = ""  # the copy of it that is kept, relative to the folder of marks
     helpers: dict[str, str] = field(default_factory=dict, repr=False)  # their own modules, by file name
+    texts: list[str] = field(default_factory=list, repr=False)  # what they wrote outside the notebook
     among: list[str] = field(default_factory=list)  # the parts in the batch that it came with
     is_recent: bool = True  # it is of the batch that was graded last
     cells: list[dict[str, Any]] = field(default_factory=list, repr=False)  # as the grader ran them

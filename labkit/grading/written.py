@@ -29,11 +29,13 @@ def _find_answers(out: Path, row: Row, rows: Sequence[Row]) -> str:
     """Returns a digest of the notebook."""
     if not row.notebook or not row.edition:
         row.written = {question.name: row.written.get(question.name, "") for question in row.questions}
+        row.extra = "\n\n".join(row.texts) or row.extra
         return ""
     content = (out / row.notebook).read_bytes()
     others = [each.edition for each in rows if each.edition and each is not row and each.file == row.file]
     found = answers.written_answers(parts.parse(content), row.edition, others)
-    row.written, row.extra, row.attachments = found.answers, found.extra, found.attachments
+    row.written, row.attachments = found.answers, found.attachments
+    row.extra = "\n\n".join([found.extra, *row.texts]).strip()
     return hashlib.sha256(content).hexdigest()[:16]
 
 
@@ -55,7 +57,7 @@ def merge(out: Path, rows: Sequence[Row]) -> None:
             if score.points is None and not row.written[question.name]:
                 blank.append(question.name)
         if blank and row.extra:
-            looks.append(f"no answer was found to {', '.join(blank)}, but the notebook has other added text")
+            looks.append(f"no answer was found to {', '.join(blank)}, but there is other added text")
         row.looks += [look for look in dict.fromkeys(looks) if look not in row.looks]
     named = [name for line in entered[:1] for name in line.cells if not re.fullmatch(r"column \d+", name)]
     sheet.write(log, out / SHEET, {(row.person, row.part): row.extra for row in counted}, named)

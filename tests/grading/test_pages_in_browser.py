@@ -1,8 +1,11 @@
 """The grader's pages in Chromium, on a phone and on a desk."""
 
+from pathlib import Path
+
 import pytest
 
 from labkit.grading import copying
+from labkit.markup import to_html
 from tests.grading.classroom import COURSE
 from tests.grading.marked import row_of
 from tests.grading.test_copying import ODD, answered, disguised
@@ -50,3 +53,12 @@ def test_every_page_fits_runs_nothing_and_loads_nothing(site, browser, width, th
     assert above["y"] + above["height"] <= below["y"]
     assert page.locator(".box img").evaluate("picture => picture.naturalWidth") == 1
     assert all(url.endswith(".html") and url.startswith(site.as_uri()) for url in requests)
+
+
+@pytest.mark.parametrize("style", ["templates/style.css", "desk/templates/desk.css"])
+def test_a_brace_is_as_tall_as_its_cases(browser, style):
+    page = browser.new_page()
+    page.set_content(to_html(r"$$\begin{cases} 1 & a \\ 2 & b \\ 3 & c \end{cases}$$"))
+    page.add_style_tag(path=Path(copying.__file__).parents[1] / style)
+    brace, cases = (page.locator(tag).first.bounding_box()["height"] for tag in ("mo", "mtable"))
+    assert brace > 0.9 * cases

@@ -88,7 +88,7 @@ def _likeliest(readings: dict[str, list[Label]]) -> list[Label]:
 def _titles(own: Iterable[Label], plain: names.Names) -> set[str]:
     """What the files' own names say that could be a person's name."""
     titles = (plain.remainder(names.before_resubmission(label.original)) for label in own)
-    return {title for title in titles if not names.says_nobody(title)}
+    return {title for title in titles if title.isdigit() or not names.says_nobody(title)}
 
 
 def _works(own: Iterable[Label]) -> list[Label]:

@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from labkit.course import Course, sources
 from labkit.course.parts import Part
 from labkit.grading import parts
-from labkit.grading.collect import helpers, names, owners
+from labkit.grading.collect import helpers, lookalikes, names, owners
 from labkit.grading.collect.owners import Owned
 from labkit.grading.collect.unpack import Entry, Unpacker
 from labkit.grading.limits import Limits
@@ -18,6 +18,7 @@ from labkit.settings import LabkitError, UsageError
 
 WHOLE_CLASS = re.compile(r"(submissions|class|students|export|hand-?ins)(\b.*|_.*)?", re.IGNORECASE)
 PAPERWORK = re.compile(r".*\.(csv|tsv|xlsx|toml)|(readme|requirements)(\.\w+)?", re.IGNORECASE)
+LONGEST = 1e5  # bytes; a longer file of text is only named
 
 
 class NoNotebooks(UsageError):
@@ -31,6 +32,7 @@ class Submission:
     files: dict[str, Path] = field(default_factory=dict)  # to lie beside it, by relative path
     modified: float = 0
     is_worked: bool = True
+    texts: dict[str, Path] = field(default_factory=dict)  # what they wrote outside the notebook, by file name
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,10 @@ def _neighbours(path: Path, unpacker: Unpacker, out: Path) -> list[Entry]:
     return [e for top in tops for e in unpacker.walk(top, path.parent, out) if e.suffix != ".ipynb"]
 
 
-def collect(course: Course, path: Path, out: Path, staging: Path, limits: Limits) -> list[Submission]:
+def collect(
+    course: Course, path: Path, out: Path, staging: Path, limits: Limits, enrolled: Collection[str] = ()
+) -> list[Submission]:
+    """`enrolled` are the user ids in Canvas's gradebook, if there is one."""
     unpacker, plain, recogniser = Unpacker(staging, limits), names.Names(course), parts.Recogniser(course)
     if not path.exists():
         raise UsageError(f"{path} does not exist.")
@@ -123,6 +128,7 @@ def collect(course: Course, path: Path, out: Path, staging: Path, limits: Limits
         raise NoNotebooks(f"{path} holds no notebooks.")
     owned = [x for x in owned if x.entry not in guides or x.origin.user or not x.shared]
     exported = {each.entry for each in owned if each.origin.user}
+    owned = lookalikes.settled(owned, held, plain, enrolled)
     common = [entry for entry in common if entry not in exported]
     return _submissions(owned, {entry: readings[entry] for entry in held}, common, container)
 
@@ -141,10 +147,12 @@ def _submissions(
             asked = helpers.wanted(reading.code, files).values()
             used |= {entry.name.parts[0] for entry in asked} if each.shared else set()
             paths = {str(name): entry.path for name, entry in sorted(files.items()) if entry.path}
-            also = [x.entry for x in own if x.entry not in readings and x.entry not in asked]
+            also = [x for x in own if x.entry not in readings and x.entry not in asked]
+            texts = _texts(also, each.within.parent)
+            unread = [x.entry for x in also if x.entry.path not in texts.values()]
             for submission in _of_notebook(each, reading, paths):
-                submission.row.looks += _unread(also) if submission.row.part else []
-                found.append(submission)
+                submission.row.looks += _unread(unread) if submission.row.part else []
+                found.append(replace(submission, texts=texts))
     present = {submission.row.person for submission in found}
     for own in people.values():
         faulty = [each for each in own if each.entry.suffix == ".zip"]
@@ -155,7 +163,9 @@ def _submissions(
             remark = (
                 f"No notebook was handed in, only {files_sent}." if files_sent else "The folder is empty."
             )
-            found.append(Submission(_unmarked(rest[0], "missing", remark)))
+            found.append(
+                Submission(_unmarked(rest[0], "missing", remark), texts=_texts(rest, PurePosixPath()))
+            )
     return found
 
 
@@ -164,6 +174,19 @@ def _is_nobodys(each: Owned, used: set[str], present: set[str], container: str) 
     if each.origin.name in used or (each.shared and PAPERWORK.fullmatch(each.origin.name)):
         return True
     return each.shared and present == {container} and each.entry.suffix not in owners.DOCUMENTS
+
+
+def _texts(own: list[Owned], folder: PurePosixPath) -> dict[str, Path]:
+    """Canvas's text and link entries, Moodle's online text, and short files of text in the notebook's folder."""
+    found = {}
+    for each in own:
+        name, path = each.within.name, each.entry.path
+        is_entry = each.origin.user and name in ("text.html", "link.html", "onlinetext.html")
+        is_paperwork = PAPERWORK.fullmatch(name) and (each.shared or not name.lower().startswith("readme"))
+        is_note = each.entry.suffix in (".md", ".txt") and each.within.parent == folder and not is_paperwork
+        if path and (is_entry or (is_note and path.stat().st_size < LONGEST)):
+            found[each.entry.name.name] = path
+    return found
 
 
 def _unread(also: list[Entry]) -> list[str]:

@@ -34,6 +34,11 @@ def load(out: Path) -> tuple[Choices, Roster | None, list[Entry]]:
     return choices, roster, policies.read(out / FOLDER)
 
 
+def canvas_ids(out: Path) -> set[str]:
+    _, roster, _ = load(out)
+    return {student.id for student in roster.students} if isinstance(roster, canvas.Canvas) else set()
+
+
 def prepare(course: Course, out: Path, roster: Path | None, given: Choices) -> None:
     """Keep the roster and flags, and report a slip in any file before the long wait. A new roster starts afresh."""
     choices = given if roster else Choices.load(out / CHOICES).updated(given)

@@ -65,6 +65,8 @@ def add_up(
     """The grade before lateness."""
     excuses = {plain(entry.part): entry for entry in entries if entry.kind == "excuses"}
     grade.rows = [row for row in rows if row.part in assignment.parts and row.status != "superseded"]
+    present = {row.part for row in grade.rows if not row.is_gone}
+    grade.rows = [row for row in grade.rows if not (row.is_gone and row.part in present)]
     handed_in = {row.part: row for row in grade.rows}
     parts = [handed_in.get(name) or Row("", "", course.parts[name], "missing") for name in assignment.parts]
     full = sum(row.max_total for row in parts)

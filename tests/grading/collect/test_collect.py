@@ -32,12 +32,14 @@ def zipped(files):
 def gather(tmp_path, monkeypatch):
     monkeypatch.setattr(parts, "Recogniser", lambda course: RECOGNISER)
 
-    def gathered(files, name="class.zip", only=""):
+    def gathered(files, name="class.zip", only="", enrolled=()):
         path = Path(tempfile.mkdtemp(dir=tmp_path), name)
         for relative, content in ({"": zipped(files)} if name.endswith(".zip") else files).items():
             (path / relative).parent.mkdir(parents=True, exist_ok=True)
             (path / relative).write_bytes(content)
-        return collect(COURSE, path / only, tmp_path / "out", Path(tempfile.mkdtemp(dir=tmp_path)), Limits())
+        return collect(
+            COURSE, path / only, tmp_path / "out", Path(tempfile.mkdtemp(dir=tmp_path)), Limits(), enrolled
+        )
 
     return gathered
 
@@ -197,3 +199,18 @@ def test_other_ways_of_saving_simply_work():
     old.worksheets[0].cells.append(nbformat.v3.new_code_cell("x = 'é'"))
     for content in (b"\xef\xbb\xbf" + NEAT, NEAT.decode().encode("utf-16"), json.dumps(old).encode()):
         assert [cell.source for cell in parts.parse(content).cells] == ["x = 'é'"]
+
+
+@pytest.mark.parametrize("titles", [("erin", "frank"), ("attention_erin", "attention_frank"), ("12", "13")])
+def test_only_a_roster_joins_unrelated_titles_under_one_id(gather, titles):
+    files = {f"nlp_224_500{i}_{title}.ipynb": IMPORTING for i, title in enumerate(titles)}
+    files |= {"nlp_224_5009_mycell.py": b"", "bo_7_5010_a.ipynb": WORK, "bo_7_5011_a_fixed.ipynb": WORK}
+    for enrolled, people in (((), {f"nlp_224_{title}" for title in titles}), (("224",), {"224"})):
+        found = gather(files, enrolled=enrolled)
+        assert {each.row.person for each in found} == {"7", *people}
+        assert all(x.row.looks and "mycell.py" in x.files for x in found if x.row.person != "7")
+
+
+def test_one_attachment_id_is_one_file(gather):
+    found = gather({"nlp_224_5001_12.ipynb": WORK, "nlp_224_5001_13.ipynb": WORK}, enrolled=["224"])
+    assert len({each.row.person for each in found}) == 2

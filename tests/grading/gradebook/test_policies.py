@@ -120,3 +120,13 @@ def test_a_bad_line_gets_its_file_line_and_cause(term, kind, text, words):
     term.write(kind, text)
     with pytest.raises(LabkitError, match=f"{kind}.csv, {words}"):
         term.grade(CANVAS)
+
+
+def test_taking_one_of_two_hand_ins_away_ends_the_hold(term):
+    term.hand_in("ann", system="")
+    spare = term.hand_in("spare", 0, system="")
+    term.write("people", "hand_in,student\nann,1\nspare,1\n")
+    roster = "Student,ID,Section,Lab 3a (12)\nPoints Possible,,,10\nAnn,1,A,\n"
+    assert term.grade(roster).book.grades[0].held
+    spare.is_gone = True
+    assert term.grade().book.grades[0].points == 10
