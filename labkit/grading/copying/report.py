@@ -54,7 +54,7 @@ def find(course: Course, out: Path, rows: Sequence[Row]) -> list[Pair]:
     given = lines_given(editions)
     lesson = lesson_pieces()
     background = background_of(editions, lesson)
-    pairs = []
+    pairs: list[Pair] = []
     for name, own in by_part.items():
         supplied = given | _lines_supplied(list(own.values()))
         work = {person: _pieces(out, row, supplied) for person, row in own.items()}
