@@ -5,14 +5,13 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch import nn
 
 from labkit.check_files import CheckError
 from labkit.checks.isolation import isolate
 from labkit.checks.locate import failing_line
 from labkit.checks.registry import Exercise
 from labkit.checks.report import Finding, Report
-from labkit.checks.trial import Failure, Trial, Unanswered, describe
+from labkit.checks.trial import Failure, Trial, Unanswered, describe, refuse_built
 
 
 def examine(task: Exercise, answer: Any, seed: int) -> Report:
@@ -54,11 +53,8 @@ def examine(task: Exercise, answer: Any, seed: int) -> Report:
 def _admit(task: Exercise, answer: Any) -> None:
     if answer is None or answer is ...:
         raise Unanswered
-    if isinstance(answer, nn.Module) and inspect.isclass(task.reference):
-        name = type(answer).__name__
-        raise Failure(
-            "not_a_class", f"You passed a built module. Pass the class itself: {name}, not {name}(...)."
-        )
+    if inspect.isclass(task.reference):
+        refuse_built(answer)
     if not callable(answer):
         got = f"a tensor of shape {describe(answer)}" if torch.is_tensor(answer) else describe(answer)
         raise Failure("not_callable", f"You passed {got}. The exercise asks for a {task.signature}.")

@@ -63,6 +63,14 @@ def accepts(function: Any, args: tuple[Any, ...]) -> bool:
     return True
 
 
+def refuse_built(answer: Any) -> None:
+    if isinstance(answer, nn.Module):
+        name = type(answer).__name__
+        raise Failure(
+            "not_a_class", f"You passed a built module. Pass the class itself: {name}, not {name}(...)."
+        )
+
+
 def _is_otherwise_written(answer: Any) -> bool:
     """Whether a class has a stub's line in its `__init__`, but in no other method."""
     if not inspect.isclass(answer):
@@ -124,6 +132,7 @@ class Trial:
 
     def build(self, *args: Any) -> nn.Module:
         """The answer, built with these arguments, in eval mode and with random weights."""
+        refuse_built(self.answer)  # a handed-out check has no reference to show that it wants a class
         module = self.guarded(self.answer, args, f"Building it with ({', '.join(map(describe, args))})")
         if not isinstance(module, nn.Module):
             raise Failure(

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from nbformat import from_dict
+from torch import nn
 
 import labkit
 from labkit import cli, settings
@@ -193,3 +194,14 @@ def test_every_built_in_answer_has_its_markers():
     course = Course.built_in()
     for path in course.find():
         course_release._refuse_unmarked(path, course.part(path))
+
+
+def test_a_handed_out_check_asks_for_the_class_and_not_a_built_module():
+    source = b"""import torch
+from labkit.checks import Cases, Exercise
+class Layer(torch.nn.Linear): ...
+LAYER = Exercise("layer", "class (inputs, outputs)", Layer, Cases([torch.ones(2)], built_with=(2, 3)))
+"""
+    given = CheckFiles(release.for_students(CheckFiles({"a.py": source}), "layer")).find("layer")
+    assert examine(given, nn.Linear, 0).passed
+    assert examine(given, nn.Linear(2, 3), 0).mistakes == ("not_a_class",)
