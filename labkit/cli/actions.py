@@ -81,8 +81,8 @@ def handout(args: argparse.Namespace, course: Course) -> int:
 
 
 def test(args: argparse.Namespace, course: Course) -> int:
-    paths, failed = _sound(course)
-    if settings.IN_CHECKOUT and course.is_built_in:  # a wheel holds only the notebooks
+    paths, failed = _sound(course, args.parts)
+    if settings.IN_CHECKOUT and course.is_built_in and not args.parts:  # a wheel holds only the notebooks
         paths.insert(0, settings.ROOT / "tests")
     return int(not paths or testing.run_pytest(paths, "smoke", ["-q"]) or failed)
 

@@ -38,7 +38,11 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("--budget", choices=settings.BUDGETS, default=argparse.SUPPRESS)
         return sub
 
-    command(actions.test, "run the unit tests, and every notebook at the smoke budget")
+    command(
+        actions.test,
+        "run the unit tests, and every notebook at the smoke budget; or only these parts",
+        parts=True,
+    )
     sub = command(
         actions.verify, "re-run notebooks on the real data and compare with their stored outputs", True, True
     )

@@ -205,3 +205,9 @@ LAYER = Exercise("layer", "class (inputs, outputs)", Layer, Cases([torch.ones(2)
     given = CheckFiles(release.for_students(CheckFiles({"a.py": source}), "layer")).find("layer")
     assert examine(given, nn.Linear, 0).passed
     assert examine(given, nn.Linear(2, 3), 0).mistakes == ("not_a_class",)
+
+
+def test_one_part_can_be_tested_alone(folder, monkeypatch):
+    ran = []
+    monkeypatch.setattr("labkit.course.testing.run_pytest", lambda paths, *_: ran.extend(paths))
+    assert cli.main(["test", "9a", "--course", str(folder)]) == 0 and [path.name for path in ran] == [NAME]
