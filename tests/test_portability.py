@@ -48,6 +48,8 @@ def test_every_text_file_is_opened_with_an_encoding():
         "write_text(",
         "files.write_text(",
         "archive.open(",
+        "Course.open(",
+        "cls.open(",
         "Image.open(",
     )
     unstated = [

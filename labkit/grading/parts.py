@@ -100,9 +100,12 @@ class Recogniser:
             len(text & lines) + 10 * len(own & checked)
             for text, own in zip(self.edition_texts[name], exercises, strict=True)
         ]
+        best = [each for each, score in zip(editions, scores, strict=True) if score == max(scores)]
         # An edition that a later one only added to has nothing of its own, so it is known by what it lacks.
-        best = (each for each, score in zip(editions, scores, strict=True) if score == max(scores))
-        return min(best, key=lambda each: len(lines_of(each.handout) ^ lines))
+        # Answers that were handed in without their text lack everything, and are taken for the latest.
+        nearest = min(best, key=lambda each: len(lines_of(each.handout) ^ lines))
+        text = lines_of(nearest.handout)
+        return nearest if 2 * len(text & lines) >= len(text) else best[0]
 
     def _is_also_held(self, part: Part, found: list[Part], lines: set[str], defined: set[str]) -> bool:
         """An earlier answer that was pasted in because this part builds on it is no second hand-in."""

@@ -80,7 +80,7 @@ def test_an_awkward_class_is_marked_fairly(tmp_path, capsys):
     assert "average-query uses labkit's own part" in rows["'=cmd"]["needs_a_look"]
     assert rows["cut"]["status"] == "unreadable" and "line 1" in rows["cut"]["remark"]
     pages = [path.read_text(encoding="utf-8") for path in (tmp_path / "out").rglob("*.html")]
-    assert len(pages) == 7 and not any("<script" in page for page in pages) and max(map(len, pages)) < 1e6
+    assert len(pages) == 8 and not any("<script" in page for page in pages) and max(map(len, pages)) < 1e6
     assert "&lt;script&gt;" in (tmp_path / "out" / rows["'=cmd"]["feedback"]).read_text(encoding="utf-8")
     assert before == {path: path.read_bytes() for path in (tmp_path / "in").rglob("*") if path.is_file()}
 
