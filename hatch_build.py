@@ -15,5 +15,12 @@ class Bundle(BuildHookInterface):
             example = [
                 path for end in ("toml", "ipynb", "py") for path in root.glob(f"example/**/[!.]*.{end}")
             ]
-            for path in (*notebooks, *example, root / "course.toml", root / "data" / "manifest.json"):
+            manual = root.glob("docs/*.md")  # `labkit site` shows the students' pages
+            for path in (
+                *notebooks,
+                *example,
+                *manual,
+                root / "course.toml",
+                root / "data" / "manifest.json",
+            ):
                 build_data["force_include"][str(path)] = f"labkit/bundled/{path.relative_to(root).as_posix()}"

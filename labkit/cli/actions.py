@@ -80,6 +80,21 @@ def handout(args: argparse.Namespace, course: Course) -> int:
     return int(_name(done.faults))
 
 
+def site(args: argparse.Namespace, course: Course) -> int:
+    from labkit.course import editions
+    from labkit.course.site.build import build
+
+    faults = build(course, args.folder, args.parts)
+    if published := [path for path in course.find(args.parts) if path not in faults]:
+        if not course.is_built_in:
+            editions.remember(course, published)
+        print(
+            f"The site has {', '.join(map(part_of, published))}. Open {args.folder / 'index.html'}",
+            flush=True,
+        )
+    return int(_name(faults))
+
+
 def test(args: argparse.Namespace, course: Course) -> int:
     paths, failed = _sound(course, args.parts)
     if settings.IN_CHECKOUT and course.is_built_in and not args.parts:  # a wheel holds only the notebooks

@@ -52,7 +52,8 @@ def parser() -> argparse.ArgumentParser:
     command(actions.data, "fetch and verify corpora").add_argument("names", nargs="*", metavar="NAME")
     sub = command(actions.handout, "write the notebooks without answers or outputs, never over edits")
     starter = command(actions.new, "make a course folder of these built-in parts, and an example of your own")
-    for each in (sub, starter):
+    site = command(actions.site, "build the course as a static site, without answers")
+    for each in (sub, starter, site):
         each.add_argument("folder", type=Path, metavar="DIR")
         each.add_argument("parts", nargs="*", metavar="PART", help="such as 3b, or 3; default: all")
     sub = command(actions.grade, "re-run and mark submissions; write grades.csv and feedback", budget=True)

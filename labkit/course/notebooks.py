@@ -98,6 +98,7 @@ def execute(notebook: NotebookNode, environment: Mapping[str, str], folder: Path
 
 
 def to_html(notebook: NotebookNode, title: str) -> str:
-    from nbconvert import HTMLExporter
+    """A page that needs no other file and no network."""
+    from labkit.course.site.pages import export
 
-    return HTMLExporter().from_notebook_node(notebook, {"metadata": {"name": title}})[0]
+    return export(notebook, title)

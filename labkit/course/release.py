@@ -107,7 +107,7 @@ def _deliver_checks(checks: Checks, folder: Path) -> Iterator[str]:
             (folder / file).unlink(missing_ok=True)
 
 
-def _refuse(course: "Course", folder: Path) -> None:
+def refuse_sources(course: "Course", folder: Path) -> None:
     sources = (course.notebooks.resolve(), (course.folder / "checks").resolve())
     if any(map(folder.resolve().is_relative_to, sources)) or (folder / "course.toml").exists():
         raise UsageError(f"{folder} holds the worked notebooks or checks; choose another folder.")
@@ -124,7 +124,7 @@ def _guides(course: "Course", folder: Path, ready: Mapping[Path, Part]) -> dict:
 
 def hand_out(course: "Course", folder: Path, parts: Sequence[str] = ()) -> Release:
     """Faulty parts are left out, and stop no other."""
-    _refuse(course, folder)
+    refuse_sources(course, folder)
     done, ready, checks = Release(), {}, Checks()
     for path in course.find(parts):
         try:

@@ -70,7 +70,7 @@ def test_run_puts_diagrams_in_its_page_or_names_the_unknown_one(path, tmp_path, 
     notebooks.write(notebook_of("![Masks.](attachment:masks.png)"), path)
     assert commands.main(run) == 0
     page = (tmp_path / "out" / "7a_new.html").read_text(encoding="utf-8")
-    assert re.search(r'<img alt="Masks\." src="data:image/png;base64,', page)
+    assert re.search(r'<img src="data:image/png;base64,[^"]+" alt="Masks\.">', page)
 
 
 def test_store_draws_but_never_loses_a_run_to_a_drawing(path, monkeypatch):
