@@ -73,6 +73,7 @@ def build(course: Course, out: Path, parts: Sequence[str] = ()) -> dict[Path, st
         shown = answers.for_readers(part, secret)
         page = pages[path.name] = Page.of(shown, f"{path.stem}.html", part.name)
         contents[file := f"downloads/{path.name}"] = given[path.name]
+        contents[f"{file}.js"] = f"window.labkitHandout = {json.dumps(contents[file].decode())};\n".encode()
         page.downloads[file] = "Download the hand-out"
         checks = release.checks_of(course, path, part).values()
         if needed := {f"checks/{name}": content for each in checks for name, content in each.items()}:

@@ -26,6 +26,11 @@ class Section:
     title: str
     words: str = ""
 
+    @property
+    def brief(self) -> str:
+        """Its title, without an exercise's points and minutes."""
+        return re.sub(r" \([^()]*\b(points?|minutes)\b[^()]*\)$", "", self.title)
+
 
 def _slug(title: str) -> str:
     """GitHub's anchor for a heading, and also for the anchor that Jupyter gives it."""
