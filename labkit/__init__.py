@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from labkit import interrupts
 from labkit.settings import LabkitError
 
 __version__ = "0.3.0"
@@ -18,11 +19,16 @@ _FUNCTIONS = {
 }
 
 
+def _load(module: str) -> Any:
+    with interrupts.guarded():  # an import of torch that is broken off cannot be made again
+        return import_module(module)
+
+
 def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
-        return import_module(f"labkit.{name}")
+        return _load(f"labkit.{name}")
     if name in _FUNCTIONS:
-        return getattr(import_module(_FUNCTIONS[name]), name)
+        return getattr(_load(_FUNCTIONS[name]), name)
     raise AttributeError(f"module 'labkit' has no attribute {name!r}")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from labkit import interrupts
 from labkit.check_files import CheckError
 from labkit.checks.isolation import isolate
 from labkit.checks.locate import failing_line
@@ -13,9 +14,11 @@ from labkit.checks.registry import Exercise
 from labkit.checks.report import Finding, Report
 from labkit.checks.trial import Failure, Trial, Unanswered, describe, refuse_built
 
+HOLD = 1.0  # seconds for which Stop waits for the check's end, before it breaks into an endless answer
+
 
 def examine(task: Exercise, answer: Any, seed: int) -> Report:
-    with ExitStack() as cleanup:
+    with interrupts.guarded(HOLD), ExitStack() as cleanup:
         isolate(cleanup, seed)
         trial = Trial(answer, task.signature, seed, cleanup, task.reference)
         try:

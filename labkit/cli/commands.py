@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from labkit import settings
+from labkit import interrupts, settings
 from labkit.cli.arguments import parser
 from labkit.course import Course
 from labkit.settings import UsageError
@@ -16,7 +16,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     args = parser().parse_args(arguments)
     try:
         args.budget = args.budget or settings.budget()
-        return args.action(args, Course.open(args.course) if args.course else Course.built_in())
+        with interrupts.guarded():
+            return args.action(args, Course.open(args.course) if args.course else Course.built_in())
     except settings.LabkitError as error:
         print(f"labkit: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

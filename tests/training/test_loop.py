@@ -1,4 +1,5 @@
 import math
+import signal
 
 import pytest
 import torch
@@ -60,6 +61,25 @@ def test_an_interrupt_keeps_what_was_learnt(step):
     history = fit(model, loss=sabotaged(step, interrupt))
     assert history.ending == "interrupted" and len(history.losses) == step - 1 and not model.training
     assert training.evaluate(model, task(), loss).loss < training.evaluate(network(), task(), loss).loss
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_ctrl_c_in_a_program_returns_the_history_and_leaves_the_handler(saved, tmp_path):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        history = training.train(
+            network(),
+            task(),
+            task(),
+            training.Recipe(epochs=10),
+            loss=loss,
+            on_validation=lambda _: signal.raise_signal(signal.SIGINT),
+            checkpoints=tmp_path if saved else None,
+        )
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert history.ending == "interrupted" and 0 < history.step < history.steps
 
 
 def test_a_non_finite_loss_stops_with_usable_weights():

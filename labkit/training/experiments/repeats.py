@@ -3,14 +3,15 @@
 import statistics
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 
-from labkit import context, workers
+from labkit import context, interrupts, workers
+from labkit.training.experiments import resuming
 from labkit.training.experiments.progress import Status
-from labkit.training.experiments.watched import interrupts_raised
 
 T = TypeVar("T")
 _ONE_AT_A_TIME = threading.RLock()  # the threads of a Dask worker share torch's random state
@@ -38,7 +39,7 @@ class Runs:
 
 def _run(job: tuple[Callable[[Any, int], Mapping[str, Any]], Any, int]) -> Mapping[str, Any]:
     experiment, variant, seed = job
-    with _ONE_AT_A_TIME, interrupts_raised():
+    with _ONE_AT_A_TIME:
         torch.manual_seed(seed)
         return experiment(variant, seed)
 
@@ -52,15 +53,25 @@ def repeat(
     """Call `experiment(variant, seed)` for each named variant and each of `seeds` seeds.
 
     torch is seeded before each call, and every variant meets the same seeds. An interrupt stops everything,
-    so that no half-trained model is counted. `scheduler` is the address of a Dask cluster to run on.
+    so that no half-trained model is counted; a notebook keeps the finished runs for the next call.
+    `scheduler` is the address of a Dask cluster to run on.
     """
     first, status = 1000 * context.current().seed, Status("runs")
     jobs = [
         ((name, run), (experiment, variants[name], first + run)) for name in variants for run in range(seeds)
     ]
-    results = {}
-    status.count(0, len(jobs))
-    for key, future in workers.run_all(_run, jobs, scheduler=scheduler):
-        results[key] = future.result()
-        status.count(len(results), len(jobs))
+    results = resuming.finished(experiment, variants, seeds) or {}
+    left = [(key, job) for key, job in jobs if key not in results]
+    try:
+        with interrupts.guarded(), closing(workers.run_all(_run, left, scheduler=scheduler)) as runs:
+            status.count(len(results), len(jobs))
+            for key, future in runs:
+                results[key] = future.result()
+                status.count(len(results), len(jobs))
+    except KeyboardInterrupt as stop:
+        for key, _ in jobs[-1:]:  # what follows draws from the generator as the last run leaves it
+            results.pop(key, None)
+        resuming.keep_finished(results, experiment, variants, seeds)
+        stop.add_note(f"{len(results)} of {len(jobs)} runs had finished. Run the cell again to carry on.")
+        raise
     return Runs({name: [results[name, run] for run in range(seeds)] for name in variants})

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from labkit import context, settings
+from labkit import context, interrupts, settings
+from labkit.training.experiments import resuming
 from labkit.training.experiments.progress import Status
-from labkit.training.experiments.watched import interrupts_raised
 from labkit.training.history import Validation
 from labkit.training.loop import Diverged
 from labkit.training.storage import sweep_file
@@ -94,7 +94,7 @@ def sweep(
     The experiment passes `report` to `train` as `on_validation`.
     At each validation, `prune(loss, earlier trials' losses at that point)` may end the trial. Trials are kept in the
     file at `path`; a sweep resumed from it makes the same choices as an unbroken one. They are used again only
-    if the code, its values and the session's caveats are the same, and a replay bears them out. Otherwise they
+    if the code, its values and its marks are the same, and a replay bears them out. Otherwise they
     stay in the file, and the sweep starts anew.
     """
     session, status = context.current(), Status("trials")
@@ -102,7 +102,7 @@ def sweep(
     if path:
         path, header = Path(path), {"space": space, "seed": session.seed}
         (code, values), conditions = _fingerprints(experiment, prune), None
-        caveats = sorted(session.caveats)
+        caveats = sorted(session.marks())
         earlier = sweep_file.read(path, header)
         for record in earlier:
             stored = [Trial(**trial) for trial in record["trials"]]
@@ -112,18 +112,32 @@ def sweep(
                 found, remark = Sweep(space, stored), f"{len(stored)} read from {path}"
                 break
             remark = f"begun anew, since something has changed; {path} keeps the earlier trials"
-    while len(found.trials) < trials:
-        status.count(len(found.trials), trials, remark)
-        seed = 1000 * session.seed + len(found.trials)
-        setting = found._study(seed).ask(found._distributions()).params
-        found.trials.append(_attempt(experiment, setting, _judge(prune, found.trials)))
-        if path:
-            if conditions is None:  # a value that the trials change, such as a log, is no condition of theirs
-                after = _fingerprints(experiment, prune)[1]
-                steady = [value if after[at : at + 1] == [value] else None for at, value in enumerate(values)]
-                conditions = {"code": code, "values": steady, "caveats": caveats}
-            latest = {"conditions": conditions, "trials": list(map(asdict, found.trials))}
-            sweep_file.write(path, header, latest, earlier)
+    else:
+        found.trials.extend(resuming.finished(experiment, space, prune, trials) or [])
+    try:
+        while len(found.trials) < trials:
+            status.count(len(found.trials), trials, remark)
+            seed = 1000 * session.seed + len(found.trials)
+            setting = found._study(seed).ask(found._distributions()).params
+            found.trials.append(_attempt(experiment, setting, _judge(prune, found.trials)))
+            if path:
+                with interrupts.guarded(interrupts.BRIEF):
+                    if (
+                        conditions is None
+                    ):  # a value that the trials change, such as a log, is no condition of theirs
+                        after = _fingerprints(experiment, prune)[1]
+                        steady = [
+                            value if after[at : at + 1] == [value] else None
+                            for at, value in enumerate(values)
+                        ]
+                        conditions = {"code": code, "values": steady, "caveats": caveats}
+                    latest = {"conditions": conditions, "trials": list(map(asdict, found.trials))}
+                    sweep_file.write(path, header, latest, earlier)
+    except KeyboardInterrupt as stop:
+        if not path:
+            resuming.keep_finished(found.trials, experiment, space, prune, trials)
+        stop.add_note(f"{len(found.trials)} of {trials} trials had finished. Run the cell again to carry on.")
+        raise
     status.count(trials, trials, remark)
     torch.manual_seed(session.seed)  # what follows does not depend on which trials were run here
     return found
@@ -152,7 +166,7 @@ def _attempt(
 
     torch.manual_seed(context.current().seed)
     try:
-        with interrupts_raised():
+        with interrupts.guarded():
             experiment(dict(setting), report)
     except (_Pruned, Diverged) as stop:
         return Trial(setting, losses, "pruned" if isinstance(stop, _Pruned) else "diverged")

@@ -99,6 +99,16 @@ class Checkpoint:
             if not run.history.ending and self._wants_stretch():
                 self.open.append(Stretch.begin(run, self.state))
 
+    def holds_place(self) -> bool:
+        """Whether a stretch has just ended, or none ever will. If not, one is begun. Ask after each step's call."""
+        last = self.kept.get("last")
+        if not self.path or (last and last.history.step + STEPS == self.run.history.step):
+            return True
+        if not self.open:
+            with self._or_give_up():
+                self.open.append(Stretch.begin(self.run, self.state))
+        return False
+
     def _wants_stretch(self) -> bool:
         history, recipe = self.run.history, self.run.recipe
         end, every = history.step + STEPS, recipe.validate_every or history.steps_per_epoch
