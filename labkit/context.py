@@ -6,6 +6,7 @@ from typing import Self
 from weakref import WeakValueDictionary
 
 from labkit import settings
+from labkit.marks import CUT_SHORT
 
 
 @dataclass(eq=False)
@@ -15,13 +16,22 @@ class Context:
     starter_allowed: bool = field(default_factory=settings.starter_allowed)
     checkpoints: Path | None = None  # where `train` keeps its runs when it is given no folder
     caveats: list[str] = field(default_factory=list)
-    """Why the results are not the course's (starter data, say). Each figure and picture repeats them."""
+    """Why the results are not the course's (starter data, say). A result's own are its `marks()`."""
     fresh: bool = field(
         default_factory=settings.fresh
     )  # the run is judged, so it may reuse no earlier result
     withheld: frozenset[str] = field(default_factory=settings.withheld)
     """Exercises that only the grader may run: `check` passes over them, and `use` borrows labkit's part."""
     checks: Path = field(default_factory=settings.checks, kw_only=True)  # the course's own
+
+    def marks(self) -> list[str]:
+        """The caveats of whatever is being shown or stored now."""
+        return list(self.caveats)
+
+    def note(self, caveat: str) -> None:
+        """Mark whatever is being made now."""
+        if caveat not in (*self.caveats, CUT_SHORT):  # which is never true of a whole session
+            self.caveats.append(caveat)
 
     def open(self) -> Self:
         """Make this the `current` context, for as long as somebody holds it."""

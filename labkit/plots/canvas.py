@@ -2,20 +2,38 @@
 
 import base64
 import io
+from collections.abc import Iterable
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from labkit import context, outputs
+from labkit import context, marks, outputs
+from labkit.plots.fonts import any_script
 
 # seaborn's colour-blind palette, in an order that keeps neighbours apart
 COLOURS = ("#0173b2", "#de8f05", "#029e73", "#cc78bc", "#d55e00", "#56b4e9", "#949494", "#ca9161")
 
 
-class Picture(Figure):
+class Picture(Figure, marks.Markable):
     """A matplotlib Figure that declares itself illustrative: a re-run must draw it, but pixels may differ."""
 
+    def mark(self, caveats: Iterable[str]) -> None:
+        super().mark(caveats)
+        if self.marks:
+            self.supxlabel(marks.bracketed(self.marks), color=COLOURS[4], fontsize=9, wrap=True)
+        if marks.any_lent(self.marks):
+            legends = filter(None, [*self.legends, *(axes.get_legend() for axes in self.axes)])
+            entries = [text for legend in legends for text in legend.get_texts()]
+            for text in (*self.texts, *entries, *(axes.title for axes in self.axes)):
+                if text.get_text() != marks.bracketed(self.marks):
+                    text.set_text(marks.neutral(text.get_text()))
+
+    def savefig(self, *args: Any, **options: Any) -> None:
+        with any_script(self):
+            super().savefig(*args, **options)
+
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        self.mark(context.current().marks())
         png = io.BytesIO()
         self.savefig(png, format="png", dpi=90, facecolor="white")
         declared = outputs.declare("illustrative", label=f"picture: {self.get_suptitle()}")
@@ -33,6 +51,5 @@ def canvas(
     for panel in figure.axes:
         panel.set_prop_cycle(color=COLOURS)
         panel.spines[["top", "right"]].set_visible(False)
-    if context.current().caveats:
-        figure.supxlabel(f"[{'; '.join(context.current().caveats)}]", color=COLOURS[4], fontsize=9, wrap=True)
+    figure.mark(context.current().marks())
     return figure, axes

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from labkit import outputs
+from labkit import marks, outputs
 
 
 @dataclass(frozen=True)
@@ -13,28 +13,31 @@ class Claim:
     holds: bool
     caveats: list[str]
     judged: bool  # whether it ought to hold: at the lab budget, with no caveat
+    lent: bool = False  # whether it rests on a borrowed part, and so is not "yours"
 
     @classmethod
     def from_output(cls, output: Mapping[str, Any]) -> "Claim | None":
         facts = output.get("data", {}).get(outputs.MIME, {})
         if facts.get("kind") != "claim":
             return None
-        return cls(facts["words"], facts["holds"], list(facts["caveats"]), facts["judged"])
+        return cls(facts["words"], facts["holds"], list(facts["caveats"]), facts["judged"], "lent" in facts)
 
     def __str__(self) -> str:
-        marks = f" [{'; '.join(self.caveats)}]" if self.caveats else ""
+        words = marks.neutral(self.words) if self.lent else self.words
+        words += f" {marks.bracketed(self.caveats)}" if self.caveats else ""
         if self.holds:
-            return f"✓ Holds in this run: {self.words}{marks}"
+            return f"✓ Holds in this run: {words}"
         advice = (
             "It held in the course's own runs, so look over your answers and any change to the recipe."
             if self.judged
             else "The text describes the lab budget, with the real data and working parts."
         )
-        return f"✗ Does not hold in this run: {self.words}{marks}\n{advice} It costs no points."
+        return f"✗ Does not hold in this run: {words}\n{advice} It costs no points."
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         markup = outputs.banner(str(self), "#0173b2" if self.holds else "#de8f05")
-        return {"text/plain": str(self), "text/html": markup, **outputs.declare("claim", **asdict(self))}
+        facts = {name: value for name, value in asdict(self).items() if name != "lent" or value}
+        return {"text/plain": str(self), "text/html": markup, **outputs.declare("claim", **facts)}
 
 
 def truth(value: Any) -> bool:

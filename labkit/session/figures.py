@@ -3,10 +3,10 @@
 import math
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from labkit import outputs
+from labkit import marks, outputs
 from labkit.session import tables
 
 DEVIATIONS = 6  # a few seeds estimate the deviation roughly, and a course has hundreds of figures
@@ -62,6 +62,7 @@ class Figures:
     numbers: list[Number]
     caveats: list[str]
     judged: bool  # whether floors apply: at the lab budget, with no caveat
+    marked: dict[str, list[str]] = field(default_factory=dict)  # the caveats of each row that has any
 
     @classmethod
     def from_output(cls, output: Mapping[str, Any]) -> "Figures | None":
@@ -69,7 +70,8 @@ class Figures:
         if facts.get("kind") != "figures":
             return None
         numbers = [Number(**number) for number in facts["numbers"]]
-        return cls(facts["title"], facts["protocol"], numbers, list(facts["caveats"]), facts["judged"])
+        caveats, marked = list(facts["caveats"]), dict(facts.get("marked", {}))
+        return cls(facts["title"], facts["protocol"], numbers, caveats, facts["judged"], marked)
 
     def named(self) -> dict[str, Number]:
         return {" / ".join(filter(None, (self.title, n.row, n.column))): n for n in self.numbers}
@@ -85,20 +87,29 @@ class Figures:
         )
         return list(dict.fromkeys(names))
 
+    def _label(self, row: str) -> str:
+        return marks.neutral(row) if marks.any_lent(self.marked.get(row, ())) else row
+
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         columns = list(dict.fromkeys(number.column for number in self.numbers))
         rows: dict[str, dict[str, str]] = {}
         for number in self.numbers:
             rows.setdefault(number.row, {})[number.column] = str(number)
-        grid = [["", *columns], *([name, *(row.get(c, "") for c in columns)] for name, row in rows.items())]
-        title = f"{self.title} [{'; '.join(self.caveats)}]" if self.caveats else self.title
-        notes = [self.protocol]
+        worded = marks.neutral if any(map(marks.any_lent, self.marked.values())) else str
+        grid = [["", *map(worded, columns)]]
+        grid += [[self._label(name), *(row.get(c, "") for c in columns)] for name, row in rows.items()]
+        title = worded(self.title) + (f" {marks.bracketed(self.caveats)}" if self.caveats else "")
+        notes = [worded(self.protocol)]
+        for caveat in self.caveats:
+            named = [self._label(name) for name in rows if caveat in self.marked.get(name, ())]
+            if 0 < len(named) < len(rows):
+                notes.append(f"[{caveat}] applies to: {'; '.join(named)}.")
         if loose := self._illustrative():
-            notes.append(f"Illustrative, not re-checked: {', '.join(loose)}.")
+            notes.append(f"Illustrative, not re-checked: {worded(', '.join(loose))}.")
         if self.judged:
             breaches = ((name, number.breach()) for name, number in self.named().items())
             notes += [f"Something is probably broken: {name} {why}." for name, why in breaches if why]
-        facts = asdict(self)
+        facts = {name: value for name, value in asdict(self).items() if name != "marked" or value}
         for number in facts["numbers"]:
             if number["band"] is None:  # so that a table without one is stored as 0.2.0 stored it
                 del number["band"]

@@ -14,17 +14,18 @@ from IPython.display import display
 from packaging.version import Version
 
 import labkit
-from labkit import checks, data, models, outputs, settings
+from labkit import checks, data, marks, models, outputs, settings, stop_button
 from labkit.checks.runner import examine
 from labkit.context import Context
 from labkit.data.corpora import catalogue, own
-from labkit.session import tables
+from labkit.session import flow, tables
 from labkit.session.claims import Claim, truth
 from labkit.session.earlier import answers, copies_of
 from labkit.session.figures import Figures, Number, finite
 
 T = TypeVar("T")
 VERDICTS = ("correct", "off-spec", "wrong", "unanswered")  # best first
+UNBORROW = "take out `borrow=True` and run again from there"
 Limits = Mapping[Any, float] | float | None
 
 
@@ -35,7 +36,9 @@ def start(needs: str = "0.1") -> "Session":
             f"This notebook needs labkit {needs}, but {labkit.__version__} is installed. "
             "Update labkit (in a clone: pull, then run `python lab.py`), and restart the kernel."
         )
+    stop_button.install()
     lab = Session().open()
+    flow.follow()
     lab.checkpoints = None if lab.fresh else Path(".labkit-checkpoints").resolve()
     lab.reseed()
     where = f"{settings.device()}, {torch.get_num_threads()} thread(s)"
@@ -75,6 +78,16 @@ class Session(Context):
         folder.mkdir(parents=True, exist_ok=True)
         return folder / name
 
+    def marks(self) -> list[str]:
+        """The caveats of what the running statement reads. Outside a notebook, all of the session's."""
+        record = flow.following()
+        return self._with_general(record.marks()) if record else super().marks()
+
+    def note(self, caveat: str, exercise: str = "") -> None:
+        if record := flow.following():
+            record.note(caveat, exercise)
+        super().note(caveat)
+
     def reseed(self) -> None:
         """Call before building a model, so that running a cell twice gives the same result."""
         torch.manual_seed(self.seed)
@@ -82,7 +95,7 @@ class Session(Context):
     def load(self, name: str, **yours: own.Source) -> data.Corpus:
         """A corpus by name, or your own files in its place, as in `train="mine.tsv"`.
 
-        Starter data and your own get a banner, and mark every later figure.
+        Starter data and your own get a banner, and mark every result that comes of them.
         """
         corpus = catalogue.read(name, yours, self)
         kind = "own" if yours else "starter"
@@ -127,9 +140,10 @@ class Session(Context):
         A course's own exercise is handed out with no answer to lend, so its notebook may offer a `stand_in`.
         """
         task = checks.exercise(exercise)
+        remedy = UNBORROW if borrow else "answer the exercise and run again from there"
         borrow = borrow or task.name in self.withheld
         verdict = "unanswered" if borrow else examine(task, answer, self.seed).verdict
-        return self._go_on(task, answer, verdict, "answer the exercise and run again from there", stand_in)
+        return self._go_on(task, answer, verdict, remedy, stand_in)
 
     def earlier(
         self, part: str, exercise: str | checks.Exercise, borrow: bool = False, *, stand_in: Any = None
@@ -144,7 +158,7 @@ class Session(Context):
         remedy = f"answer it in {part}, save that notebook, and run this cell again"
         if not copies_of(self.notebooks, part):
             remedy += f" ({part} is not in this folder; your course may leave it out)"
-        return self._go_on(task, answer, verdict, remedy, stand_in)
+        return self._go_on(task, answer, verdict, UNBORROW if borrow else remedy, stand_in)
 
     def figures(
         self,
@@ -185,14 +199,19 @@ class Session(Context):
             for row, cells in rows.items()
             for column, value in cells.items()
         ]
-        display(Figures(title, protocol, numbers, list(self.caveats), self._is_judged()))
+        caveats, record = self.marks(), flow.following()
+        by_row = record.marks_by_row(rows) if record and rows is values else dict.fromkeys(rows, caveats)
+        marked = {str(row): found for row, own in by_row.items() if (found := self._with_general(own))}
+        display(Figures(title, protocol, numbers, caveats, self._is_judged(), marked))
 
     def claim(self, words: str, holds: Any) -> None:
         """Show whether a comparison that the text makes is true of this run. A false one fails `verify`."""
-        display(Claim(words, truth(holds), list(self.caveats), self._is_judged()))
+        display(Claim(words, truth(holds), self.marks(), self._is_judged(), marks.any_lent(self.marks())))
 
     def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         """Show a table that a re-run must reproduce exactly."""
+        if marks.any_lent(self.marks()):  # a row's label is a heading too
+            rows = [[_relabelled(cell) for cell in row[:1]] + row[1:] for row in map(list, rows)]
         text, markup = self._render(title, header, rows, [])
         display({"text/plain": text, "text/html": markup}, raw=True)
 
@@ -204,6 +223,18 @@ class Session(Context):
             )
         )
 
+    def status(self) -> None:
+        """Show your points so far, what is wrong, borrowed or unanswered, and what to do next."""
+        from labkit.session import status
+
+        display(status.report(self))
+
+    def hand_in(self, out: str | Path | None = None) -> None:
+        """Mark the saved notebook as the grader will, and pack it with the files that it needs, beside it or as `out`."""
+        from labkit.session import status
+
+        print(status.hand_in(self, out))
+
     def _go_on(self, task: checks.Exercise, answer: Any, verdict: str, remedy: str, stand_in: Any) -> Any:
         lent = task.reference if stand_in is None else stand_in
         if verdict == "unanswered" and lent is None:
@@ -213,31 +244,42 @@ class Session(Context):
             self.caveats.remove(outdated)
         if verdict == "unanswered":
             self.borrowed.add(task.name)
-            caveat = self._part_caveats[task.name] = (
-                f"labkit's own {task.name}" if stand_in is None else f"a stand-in for {task.name}"
-            )
-            self._announce(caveat, f"Going on with {caveat}. To use yours, {remedy}.")
+            whose = marks.LENT if stand_in is None else marks.STAND_IN
+            caveat = self._part_caveats[task.name] = whose + task.name
+            self._announce(caveat, f"Going on with {caveat}. To use yours, {remedy}.", task.name)
             return lent
         if verdict == "wrong":
             caveat = self._part_caveats[task.name] = f"your {task.name} fails its check"
             offer = "" if lent is None else " If you are stuck, add `borrow=True` to use labkit's."
-            self._announce(caveat, f"Going on, but {caveat}.{offer}")
+            self._announce(caveat, f"Going on, but {caveat}.{offer}", task.name)
         return answer
 
     def _is_judged(self) -> bool:
-        return self.budget == "lab" and not self.caveats
+        return self.budget == "lab" and not self.marks()
 
-    def _announce(self, caveat: str, words: str) -> None:
-        if caveat not in self.caveats:
-            self.caveats.append(caveat)
+    def _with_general(self, own: list[str]) -> list[str]:
+        """Add the caveats that hold for every result: those put in `caveats` by hand, and all in a judged run."""
+        record = flow.following()
+        followed = record.known if record and not self.fresh else []
+        return list(dict.fromkeys([*(each for each in self.caveats if each not in followed), *own]))
+
+    def _announce(self, caveat: str, words: str, exercise: str = "") -> None:
+        self.note(caveat, exercise)
         _warn(words)
 
     def _render(
         self, title: str, header: Sequence[str], rows: Iterable[Sequence[Any]], notes: list[str]
     ) -> tuple[str, str]:
         grid = [[str(cell) for cell in row] for row in (header, *rows)]
-        title = f"{title} [{'; '.join(self.caveats)}]" if self.caveats else title
+        if marks.any_lent(caveats := self.marks()):
+            grid[0] = list(map(marks.neutral, grid[0]))
+        title = marks.titled(title, caveats)
         return tables.as_text(title, grid, notes), tables.as_html(title, grid, notes)
+
+
+def _relabelled(cell: Any) -> Any:
+    is_label = isinstance(cell, str) and len(cell.split()) <= 3 and cell.lower().startswith("your ")
+    return marks.neutral(cell) if is_label else cell
 
 
 def _warn(words: str) -> None:

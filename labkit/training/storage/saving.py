@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from labkit import models, settings
+from labkit import context, models, settings
 from labkit.models.network import Network
 from labkit.settings import LabkitError
 from labkit.training.storage import archive
@@ -28,6 +28,8 @@ def write(model: Any, folder: str | Path, references: Mapping[str, Any]) -> Path
     facts = {"model": describer.describe(model)}
     facts["vocabularies"] = list(map(describer.describe_vocabulary, describer.vocabularies))
     facts["settings"] = {name: _settings(part) for name, part in _network(model).named_modules()}
+    if caveats := context.current().marks():
+        facts["caveats"] = caveats
     held = {f"{HELD}{place}": tensor for place, tensor in enumerate(describer.tensors)}
     archive.write(path, "model", facts, _network(model).state_dict() | held)
     return path
@@ -50,6 +52,8 @@ def read(folder: str | Path, yours: Mapping[str, Any], references: Mapping[str, 
             if isinstance(getattr(part, key, None), int | float | str | None):
                 vars(part)[key] = value
     _network(model).to(settings.device()).eval()
+    for caveat in facts.get("caveats", ()):
+        context.current().note(caveat)
     return model
 
 
