@@ -80,6 +80,10 @@ def withheld() -> frozenset[str]:
     return frozenset(os.environ.get("LABKIT_WITHHELD", "").split())
 
 
+def in_the_grader() -> bool:
+    return "LABKIT_WITHHELD" in os.environ
+
+
 def notebooks() -> Path:
     """Where a notebook finds the earlier parts: beside itself, unless a command runs it elsewhere."""
     return Path(os.environ.get("LABKIT_NOTEBOOKS") or ".").resolve()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
-from labkit import context, settings
+from labkit import cell_marks, context, settings
 from labkit.check_files import CheckError, CheckFiles
 from labkit.checks import registry
 from labkit.checks.cases import Cases, HeldBack
@@ -25,7 +25,8 @@ def check(name: str | Exercise, answer: Any, seed: int | None = None) -> Report:
     task, conditions = exercise(name), context.current()
     if task.name in conditions.withheld:
         return Withheld(task.name)
-    return examine(task, answer, conditions.seed if seed is None else seed)
+    report = examine(task, answer, conditions.seed if seed is None else seed)
+    return replace(report, cells=cell_marks.of(answer))
 
 
 def exercise(name: str | Exercise) -> Exercise:

@@ -1,6 +1,6 @@
 """What a check found, and how it reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from labkit import outputs
@@ -21,6 +21,7 @@ class Report:
     findings: tuple[Finding, ...] = ()
     raised: frozenset[type[BaseException]] = frozenset()  # the classes of the errors that the answer met
     uses_labkit: bool = False  # whether the answer runs a finished part of labkit's
+    cells: tuple[str, ...] = field(default=(), compare=False)  # that the answer was made in; see cell_marks
 
     @property
     def verdict(self) -> str:
@@ -55,6 +56,8 @@ class Report:
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         facts = {"exercise": self.exercise, "verdict": self.verdict, "mistakes": list(self.mistakes)}
+        if self.cells:
+            facts["cells"] = list(self.cells)
         return {
             "text/plain": str(self),
             "text/html": outputs.banner(str(self), outputs.VERDICTS[self.verdict][1]),

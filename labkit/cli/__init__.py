@@ -1,6 +1,5 @@
 """The `labkit` command."""
 
-from labkit.cli.arguments import parser
-from labkit.cli.commands import main
+from labkit.cli.commands import main, parser
 
 __all__ = ["main", "parser"]

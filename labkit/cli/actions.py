@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 
-from labkit import settings
+from labkit import settings, startup
+from labkit.cli.student import work_folder
 from labkit.course import Course, notebooks, pictures, release, testing
 from labkit.course.parts import part_of
 from labkit.grading.limits import Limits
@@ -18,16 +19,23 @@ from labkit.settings import UsageError
 
 
 def open_lab(args: argparse.Namespace, course: Course) -> int:
-    work = (settings.ROOT if settings.IN_CHECKOUT and course.is_built_in else Path.cwd()) / "work"
+    work = work_folder(course)
     done = release.hand_out(course, work)
     for line in done.written:
         print(line, flush=True)
     if _name(done.faults) and len(done.faults) == len(course.find()):
         return 1
-    command = [sys.executable, "-m", "jupyterlab", "index.ipynb"]
+    command = [
+        sys.executable,
+        "-m",
+        "jupyterlab",
+        "index.ipynb",
+        "--LabApp.default_url=/lab/tree/index.ipynb",
+    ]
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container
         command.append("--allow-root")
-    with subprocess.Popen(command, cwd=work, env=notebooks.kernel_environment(args.budget)) as jupyter:
+    environment = startup.environment() | notebooks.kernel_environment(args.budget)
+    with subprocess.Popen(command, cwd=work, env=environment) as jupyter:
         while True:
             try:
                 return min(abs(jupyter.wait()), 1)

@@ -6,9 +6,10 @@ from dataclasses import fields
 from pathlib import Path
 
 from labkit import __version__, settings
-from labkit.cli import actions
+from labkit.cli import actions, student
 from labkit.course import Course
 from labkit.grading.limits import Limits
+from labkit.session.work.asks import OFF_SPEC
 
 COURSE = "a course folder, in place of the built-in course"
 
@@ -29,7 +30,7 @@ def parser() -> argparse.ArgumentParser:
         parts: bool = False,
         budget: bool = False,
     ) -> argparse.ArgumentParser:
-        sub = commands.add_parser(action.__name__, help=words, description=words)
+        sub = commands.add_parser(action.__name__.replace("_", "-"), help=words, description=words)
         sub.set_defaults(action=action)
         sub.add_argument("--course", type=Path, default=argparse.SUPPRESS, metavar="DIR", help=COURSE)
         if parts:
@@ -38,6 +39,13 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument("--budget", choices=settings.BUDGETS, default=argparse.SUPPRESS)
         return sub
 
+    sub = command(student.status, "say where you stand in each part, from your saved notebooks")
+    sub.add_argument("folder", type=Path, nargs="?", metavar="DIR", help="default: work/")
+    sub = command(
+        student.hand_in, "mark your code as the grader will, and pack it with the files that it needs"
+    )
+    sub.add_argument("notebook", type=Path, metavar="NOTEBOOK")
+    sub.add_argument("--out", type=Path, metavar="FILE.zip", help="default: beside the notebook")
     command(
         actions.test,
         "run the unit tests, and every notebook at the smoke budget; or only these parts",
@@ -81,7 +89,7 @@ def parser() -> argparse.ArgumentParser:
     )
     sub.add_argument("--seed", type=int, default=0, help="for the checks and the re-run (default: 0)")
     sub.add_argument(
-        "--off-spec", type=float, default=0.5, metavar="SHARE", help="what it earns (default: 0.5)"
+        "--off-spec", type=float, default=OFF_SPEC, metavar="SHARE", help="what it earns (default: 0.5)"
     )
     sub.add_argument("--workers", type=int, default=settings.cores(), metavar="N", help="default: every core")
     sub.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")
@@ -99,7 +107,7 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", type=Path, required=True, metavar="FILE.zip")
     sub.add_argument("--seed", type=int, default=0, help="for the checks (default: 0)")
     sub.add_argument(
-        "--off-spec", type=float, default=0.5, metavar="SHARE", help="what it earns (default: 0.5)"
+        "--off-spec", type=float, default=OFF_SPEC, metavar="SHARE", help="what it earns (default: 0.5)"
     )
     sub.add_argument(
         "--cell-seconds", type=float, default=60, metavar="N", help="for each cell and check (default: 60)"

@@ -1,21 +1,19 @@
-"""Derive the student's notebooks from the worked ones, and put them where no edit is lost."""
+"""Derive the student's notebooks from the worked ones."""
 
 import copy
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from pathlib import Path
 from urllib.parse import unquote
 
 from nbformat import NotebookNode
 
-from labkit.course import headings, notebooks, pictures, sources
+from labkit.course import headings, pictures, sources
+from labkit.session.work.asks import BEGIN, END, STUB, sealed
 from labkit.settings import LabkitError
 
-BEGIN, END = "### BEGIN SOLUTION", "### END SOLUTION"
-STUB = ("# YOUR CODE HERE", "raise NotImplementedError")
 NBGRADER_SECRETS = re.compile(r"\W*BEGIN (HIDDEN TESTS|MARK SCHEME)")
 # Any other metadata may hold an answer: a widget's state, a marker's note, the measured figures.
 NOTEBOOK_KEYS = ("kernelspec", "language_info", "accelerator", "labkit")
@@ -56,10 +54,8 @@ def _without_answers(cell: NotebookNode, where: str) -> str:
     return "\n".join(kept)
 
 
-def _fingerprint(notebook: NotebookNode) -> str:
-    content = [
-        (cell.cell_type, cell.source, cell.get("outputs"), cell.get("attachments")) for cell in notebook.cells
-    ]
+def fingerprint(cells: Sequence[NotebookNode]) -> str:
+    content = [(cell.cell_type, cell.source, cell.get("outputs"), cell.get("attachments")) for cell in cells]
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:8]
 
 
@@ -82,39 +78,10 @@ def derive(worked: NotebookNode, name: str) -> NotebookNode:
     handout.metadata = _only(handout.metadata, NOTEBOOK_KEYS)
     handout.metadata.labkit = _only(handout.metadata.get("labkit") or {}, LABKIT_KEYS)
     points = [marks["points"] for marks in map(headings.marks_of, handout.cells) if "points" in marks]
-    handout.metadata.labkit.update(handout=_fingerprint(handout), points=points)
+    handout.metadata.labkit.update(handout=fingerprint(handout.cells), points=points)
+    handout.metadata.labkit.given = sealed(handout.cells)
     return handout
 
 
 def _only(metadata: Mapping[str, object], keys: tuple[str, ...]) -> NotebookNode:
     return NotebookNode({key: value for key, value in metadata.items() if key in keys})
-
-
-def deliver(handouts: Mapping[str, NotebookNode], folder: Path) -> Iterator[str]:
-    """Write the hand-outs into `folder`, and yield a line for each file written.
-
-    A notebook that the student has edited or run is left alone; its new edition, if any, goes beside it.
-    """
-    yield from sources.copy_lesson(folder)
-    for name, handout in handouts.items():
-        path, edition = folder / name, handout.metadata.labkit.handout
-        if not path.exists():
-            notebooks.write(handout, path)
-            yield f"{name}: new"
-            continue
-        try:
-            theirs = notebooks.read(path)
-        except LabkitError:
-            theirs = NotebookNode(metadata={}, cells=[])
-        their_edition = theirs.metadata.get("labkit", {}).get("handout")
-        beside = path.with_suffix(f".update-{edition}.ipynb")
-        points = handout.metadata.labkit.points
-        is_current = their_edition == edition and theirs.metadata.labkit.get("points", points) == points
-        if is_current or beside.exists():
-            continue
-        if their_edition == _fingerprint(theirs):
-            notebooks.write(handout, path)
-            yield f"{name}: updated"
-        else:
-            notebooks.write(handout, beside)
-            yield f"{name}: yours is kept as it is; the course's current edition is {beside.name}"

@@ -13,10 +13,10 @@ from typing import Self
 from nbformat import NotebookNode
 
 from labkit.course import handouts, headings
+from labkit.session.work.asks import CHECK, Question, Task, checked_in
 from labkit.settings import LabkitError, UsageError
 
 FILE = re.compile(r"(\d+)([a-z])(_.*)?\.ipynb", re.IGNORECASE)
-CHECK = re.compile(r"""^[^#\n]*\blabkit\.check\(\s*["']([^"']+)["']\s*,\s*(\w+)\s*[,)]""", re.MULTILINE)
 
 
 def part_of(path: Path) -> str:
@@ -39,22 +39,6 @@ def select(paths: Sequence[Path], wanted: Sequence[str]) -> list[str]:
             raise UsageError(f"There is no part {word!r}; choose from {', '.join(map(part_of, paths))}.")
         chosen += matches
     return list(dict.fromkeys(chosen))
-
-
-@dataclass(frozen=True)
-class Task:
-    exercise: str
-    answer: str  # the name of the class or function
-    points: float
-
-
-@dataclass(frozen=True)
-class Question:
-    name: str
-    text: str
-    model_answer: str
-    points: float
-    cell_id: str
 
 
 @dataclass(frozen=True)
@@ -123,22 +107,14 @@ def _points(cell: NotebookNode) -> float:
     return points
 
 
-def _checked(cell: NotebookNode) -> list[tuple[str, str]]:
-    """The exercises that a cell checks, each with the name of its answer: by its metadata, or else by its code."""
-    facts = cell.metadata.get("labkit")
-    if isinstance(facts, dict) and "exercise" in facts and "answer" in facts:
-        return [(str(facts["exercise"]), str(facts["answer"]))]
-    return list(dict.fromkeys(CHECK.findall(cell.source))) if cell.cell_type == "code" else []
-
-
 def _has_points(cell: NotebookNode) -> bool:
     return "points" in headings.marks_of(cell)
 
 
 def _task(cells: Sequence[NotebookNode], index: int) -> Task | None:
-    cell, checked = cells[index], _checked(cells[index])
+    cell, checked = cells[index], checked_in(cells[index])
     if not _has_points(cell):
-        marked = {name for other in cells if _has_points(other) for name, _ in _checked(other)}
+        marked = {name for other in cells if _has_points(other) for name, _ in checked_in(other)}
         if all(name in marked for name, _ in checked):
             return None
     elif cell.cell_type != "code":
@@ -176,7 +152,7 @@ def _question(cells: Sequence[NotebookNode], index: int) -> Question | None:
 def _repeats(cells: Sequence[NotebookNode]) -> Iterator[str]:
     first: dict[str, int] = {}
     for number, cell in enumerate(cells, 1):
-        names = [f"the exercise {name!r}" for name, _ in _checked(cell) if _has_points(cell)]
+        names = [f"the exercise {name!r}" for name, _ in checked_in(cell) if _has_points(cell)]
         if name := headings.marks_of(cell).get("grade_id"):
             names.append(f"the grade_id {name!r}")
         for each in names:

@@ -1,61 +1,21 @@
 """Read a submitted notebook: which part it is, and what the student wrote in it."""
 
-import json
 import re
 from collections import Counter
-from typing import Any
 
 import nbformat
 from nbformat import NotebookNode
 
 from labkit.course import Course, handouts
 from labkit.course.parts import Part
-from labkit.grading import damage
-from labkit.settings import LabkitError
+from labkit.session.work import saved
+from labkit.session.work.saved import defines, lines_of
 
 LEAST_LIKENESS = 8
 
 
-def _upgraded(cell: dict[str, Any]) -> dict[str, Any]:
-    """A cell of nbformat 3, which nbformat itself refuses for the least stray field."""
-    kind = "markdown" if cell["cell_type"] == "heading" else cell["cell_type"]
-    return cell | {"cell_type": kind, "source": cell.get("input") or cell.get("source"), "outputs": []}
-
-
 def parse(content: bytes) -> NotebookNode:
-    """Only cell types and sources must be in order: a stray field or a missing id is no reason to refuse work."""
-    try:
-        raw = json.loads(content, strict=False)
-        if "worksheets" in raw:
-            raw = {"cells": [_upgraded(cell) for sheet in raw["worksheets"] for cell in sheet["cells"]]}
-        cells = [
-            {
-                "cell_type": str(cell["cell_type"]),
-                "source": "".join(cell.get("source") or "").replace("\r\n", "\n"),
-                "id": str(cell.get("id")),
-                "metadata": cell["metadata"] if isinstance(cell.get("metadata"), dict) else {},
-                "attachments": cell["attachments"] if isinstance(cell.get("attachments"), dict) else {},
-                "outputs": cell["outputs"] if isinstance(cell.get("outputs"), list) else [],
-                "execution_count": cell.get("execution_count"),
-            }
-            for cell in raw["cells"]
-        ]
-    except (json.JSONDecodeError, UnicodeDecodeError) as error:
-        raise LabkitError(damage.cause(content, error)) from None
-    except (KeyError, TypeError, AttributeError, ValueError, RecursionError):
-        raise LabkitError("line 1: the file is JSON, but it has no list of notebook cells.") from None
-    return nbformat.from_dict({"cells": cells})
-
-
-def defines(source: str, name: str) -> bool:
-    forms = rf"^\s*(class|def)\s+{name}\b|^{name}\s*(:[^=\n]+)?=(?!=)|^\s*from\s.*\simport\s.*\b{name}\b"
-    return bool(re.search(forms, source, re.MULTILINE))
-
-
-def lines_of(notebook: NotebookNode) -> set[str]:
-    return {
-        line.strip() for cell in notebook.cells for line in cell.source.split("\n") if len(line.strip()) > 25
-    }
+    return nbformat.from_dict({"cells": saved.parse(content).cells})
 
 
 def _unique(sets: list[set[str]]) -> list[set[str]]:

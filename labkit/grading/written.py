@@ -5,11 +5,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from labkit.grading import answers, parts
+from labkit.grading import parts
 from labkit.grading.desk import lines, sheet, slots
 from labkit.grading.desk.log import Log
 from labkit.grading.desk.scores import Score
 from labkit.grading.rows import Row
+from labkit.session.work import answers
 
 SHEET = "written.csv"
 

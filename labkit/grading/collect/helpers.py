@@ -51,6 +51,8 @@ def beside(notebook: Owned, code: str, own: list[Owned], common: list[Entry]) ->
     offered |= {PurePosixPath(name.name): entry for name, entry in theirs.items() if name.parts[0] == ".."}
 
     def goes_unasked(entry: Entry) -> bool:
+        if entry.is_needed:
+            return True
         if entry.suffix == ".ipynb":
             return ".earlier(" in code
         return bool(entry.path and entry.path.stat().st_size < SMALL) and entry.suffix not in DOCUMENTS

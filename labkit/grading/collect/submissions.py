@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from labkit.course import Course, sources
 from labkit.course.parts import Part
 from labkit.grading import parts
-from labkit.grading.collect import helpers, lookalikes, names, owners
+from labkit.grading.collect import helpers, lookalikes, names, owners, packed
 from labkit.grading.collect.owners import Owned
 from labkit.grading.collect.unpack import Entry, Unpacker
 from labkit.grading.limits import Limits
@@ -46,6 +46,8 @@ class _Reading:
 
 def _is_notebook(entry: Entry) -> bool:
     """By its name, or because it begins as one: browsers add `.json` or `.txt`."""
+    if entry.is_needed:
+        return False
     if entry.path and entry.suffix in ("", ".json", ".txt"):
         with entry.path.open("rb") as file:
             return bool(re.match(rb'(?s)\W*\{.*"(cell_type|nbformat)"\s*:', file.read(400)))
@@ -109,6 +111,7 @@ def collect(
     else:
         entries = [replace(unpacker.file(real, real.parent), name=PurePosixPath(path.name))]
         container, common = real.parent.name, _neighbours(real, unpacker, out.resolve())
+    entries, is_packed = packed.sort_out(entries)
     is_lone = not (path.is_dir() or is_archive)
     readings = {entry: _read(entry, recogniser) for entry in entries if is_lone or _is_notebook(entry)}
     guides = {entry for entry, reading in readings.items() if reading.is_guide}
@@ -119,7 +122,7 @@ def collect(
     common += [entry for entry in entries if entry.name.parts[0] not in with_notebooks]
     modules = {entry.name: entry for entry in common if entry.suffix == ".py"}
     helped = is_archive and any(helpers.wanted(reading.code, modules) for reading in readings.values())
-    if is_archive and owners.is_one_students(entries, held, helped, plain):
+    if is_archive and (is_packed or owners.is_one_students(entries, held, helped, plain)):
         student = plain.remainder(f"{container}.zip", sum(held.values(), [])) or container
         owned = owners.of_one_student(entries, path.name, student, plain)
     else:
@@ -147,7 +150,7 @@ def _submissions(
             asked = helpers.wanted(reading.code, files).values()
             used |= {entry.name.parts[0] for entry in asked} if each.shared else set()
             paths = {str(name): entry.path for name, entry in sorted(files.items()) if entry.path}
-            also = [x for x in own if x.entry not in readings and x.entry not in asked]
+            also = [x for x in own if not (x.entry in readings or x.entry in asked or x.entry.is_needed)]
             texts = _texts(also, each.within.parent)
             unread = [x.entry for x in also if x.entry.path not in texts.values()]
             for submission in _of_notebook(each, reading, paths):

@@ -17,7 +17,7 @@ from labkit.settings import LabkitError
 
 DEPTH = 3  # the class's archive, a student's inside it, and one inside that
 LITTER = re.compile(
-    r"\.(?!\.$).*|~\$.*|__MACOSX|__pycache__|site-packages|Thumbs\.db|desktop\.ini", re.DOTALL
+    r"\.(?!\.$).*|~\$.*|__MACOSX|__pycache__|before-update|site-packages|Thumbs\.db|desktop\.ini", re.DOTALL
 )
 UTF8_NAMES = 0x800
 
@@ -31,6 +31,7 @@ class Entry:
     modified: float = 0
     fault: str = ""  # why it has no path
     is_folder: bool = False  # an empty one
+    is_needed: bool = False  # `labkit hand-in` packed it for a notebook, so it is no hand-in itself
 
     @property
     def suffix(self) -> str:

@@ -3,7 +3,6 @@
 import hashlib
 import sys
 import sysconfig
-from collections.abc import Iterator
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 import torch
 
 from labkit import settings
+from labkit.cell_marks import names_in
 
 LIBRARIES = (str(settings.PACKAGE), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 MOST = 20_000  # objects
@@ -20,13 +20,6 @@ MOST = 20_000  # objects
 def _is_students(module: Any) -> bool:
     file = getattr(module, "__file__", None)
     return getattr(module, "__name__", "") == "__main__" or bool(file and not file.startswith(LIBRARIES))
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)
 
 
 def _opened(value: Any) -> tuple[Any, list[Any]]:
@@ -50,7 +43,7 @@ def _opened(value: Any) -> tuple[Any, list[Any]]:
             return "method", [value.__func__, getattr(value, "__self__", None)]
         case FunctionType():
             code = value.__code__
-            names = () if code.co_filename.startswith(LIBRARIES) else _names(code)
+            names = () if code.co_filename.startswith(LIBRARIES) else names_in(code)
             reached = {name: value.__globals__[name] for name in names if name in value.__globals__}
             closed = [cell.cell_contents for cell in value.__closure__ or ()]
             return "function", [code, value.__defaults__, value.__kwdefaults__, reached, closed]

@@ -6,10 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nbformat import NotebookNode
-
-from labkit.course.parts import Part, Question
-from labkit.grading.additions import Additions
+from labkit.session.work.additions import Additions
+from labkit.session.work.asks import Edition, Question
 
 LABEL = re.compile(
     r"^[ \t#*_>(-]*(?:(?:my )?answers? (?:to|for) )?(?:question|answer|ans|q|a(?=\d))[ .#]*(\d{1,3})(?!\d)"
@@ -25,7 +23,7 @@ class Written:
     attachments: dict[str, Any]  # the pictures that those refer to, as a cell holds them
 
 
-def _labelled(text: str, part: Part) -> Iterator[tuple[Question | None, str]]:
+def _labelled(text: str, part: Edition) -> Iterator[tuple[Question | None, str]]:
     """The text, cut before each line that starts like "Q2" or "Answer 2", with the question that it names."""
     numbered = {
         int(label[1]) if (label := LABEL.match(question.text)) else position: question
@@ -43,7 +41,7 @@ def _joined(texts: Sequence[str]) -> str:
     return "\n\n".join(dict.fromkeys(text.strip() for text in texts if text.strip()))
 
 
-def written_answers(notebook: NotebookNode, part: Part, others: Sequence[Part] = ()) -> Written:
+def written_answers(notebook: Any, part: Edition, others: Sequence[Edition] = ()) -> Written:
     """An answer is in its own cell, wherever that is; in or under the question's cell; or labelled with its number.
 
     `others` are further parts in the same notebook, whose text and answers are left out.
@@ -51,7 +49,7 @@ def written_answers(notebook: NotebookNode, part: Part, others: Sequence[Part] =
     parts = [part, *others]
     additions, questions = Additions(parts), [(each, q) for each in parts for q in each.questions]
 
-    def owner(cell: NotebookNode) -> tuple[Part, Question] | None:
+    def owner(cell: Any) -> tuple[Edition, Question] | None:
         marks = cell.metadata.get("nbgrader")
         named = marks.get("grade_id") if isinstance(marks, dict) else None
         by_id = [(each, q) for each, q in questions if q.cell_id == cell.get("id")]
@@ -62,6 +60,8 @@ def written_answers(notebook: NotebookNode, part: Part, others: Sequence[Part] =
     for cell in notebook.cells:
         owned, original = owner(cell), additions.original(cell)
         asked = next(((each, q) for each, q in questions if q.text[:60] in cell.source), None)
+        if cell.get("is_note"):  # of an update: what follows answers nothing above it
+            current = None
         if original and not owned:
             current = None
             asked = asked or next(

@@ -11,10 +11,7 @@ from difflib import SequenceMatcher
 from typing import Any
 from urllib.parse import quote
 
-from nbformat import NotebookNode
-
-from labkit.course import handouts
-from labkit.course.parts import Part
+from labkit.session.work.asks import BEGIN, END, Edition
 
 # Strings are matched too, so that a # inside one starts no comment.
 REMARK = re.compile(
@@ -77,16 +74,16 @@ def _whole(value: object) -> str:
 class Additions:
     """It is given a notebook's cells in order, and gathers their pictures in `attachments`."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[Edition]) -> None:
         self.attachments: dict[str, Any] = {}
         self.given = [(cell, _long_lines(cell.source)) for part in parts for cell in part.handout.cells]
         ours = [cell for part in parts for cell in (*part.handout.cells, *part.worked.cells)]
-        self.sources = {_plain(cell.source): cell for cell in ours if handouts.BEGIN not in cell.source}
+        self.sources = {_plain(cell.source): cell for cell in ours if BEGIN not in cell.source}
         self.remarks = {line for cell in ours if cell.cell_type == "code" for line in _remarks(cell.source)}
         self.pictures = [bundle for cell in ours for bundle in cell.get("attachments", {}).values()]
         self.met: set[int] = set()
 
-    def original(self, cell: NotebookNode) -> NotebookNode | None:
+    def original(self, cell: Any) -> Any:
         """The course's cell that this is, or was made from. A later cell that quotes it is the student's own."""
         if not cell.source.strip():
             return None
@@ -105,15 +102,15 @@ class Additions:
         self.met.add(id(found))
         return found
 
-    def text(self, cell: NotebookNode, original: NotebookNode | None, is_answer: bool) -> str:
-        source = cell.source.replace(handouts.BEGIN, "").replace(handouts.END, "")
+    def text(self, cell: Any, original: Any, is_answer: bool) -> str:
+        source = cell.source.replace(BEGIN, "").replace(END, "")
         if original and _plain(source) == _plain(original.source):
             return ""
         if cell.cell_type == "code" and (is_answer or _is_python(source) or original):
             return self._from_code(cell, source, is_answer)
         return self._with_pictures(_inserted(source, original.source) if original else source, cell)
 
-    def _from_code(self, cell: NotebookNode, source: str, is_answer: bool) -> str:
+    def _from_code(self, cell: Any, source: str, is_answer: bool) -> str:
         if not is_answer:
             return "\n".join(remark for remark in _remarks(source) if remark not in self.remarks)
         if not REMARK.sub("", source).strip():
@@ -129,7 +126,7 @@ class Additions:
                 shown.append(_fenced(printed[:5000]))
         return "\n\n".join(shown)
 
-    def _with_pictures(self, text: str, cell: NotebookNode) -> str:
+    def _with_pictures(self, text: str, cell: Any) -> str:
         attachments = cell.get("attachments")
         for name, bundle in attachments.items() if isinstance(attachments, dict) else ():
             if isinstance(bundle, dict) and bundle not in self.pictures:
