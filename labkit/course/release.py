@@ -5,12 +5,16 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nbformat import NotebookNode
+
 from labkit import files
-from labkit.course import handouts, headings, index
-from labkit.course.parts import Part
+from labkit.course import handouts, headings, index, installer, sources
+from labkit.course.parts import Part, part_of
+from labkit.course.updates.delivery import Delivery
 from labkit.settings import LabkitError, UsageError
 
 if TYPE_CHECKING:
@@ -108,8 +112,8 @@ def _deliver_checks(checks: Checks, folder: Path) -> Iterator[str]:
 
 
 def refuse_sources(course: "Course", folder: Path) -> None:
-    sources = (course.notebooks.resolve(), (course.folder / "checks").resolve())
-    if any(map(folder.resolve().is_relative_to, sources)) or (folder / "course.toml").exists():
+    private = (course.notebooks.resolve(), (course.folder / "checks").resolve())
+    if any(map(folder.resolve().is_relative_to, private)) or (folder / "course.toml").exists():
         raise UsageError(f"{folder} holds the worked notebooks or checks; choose another folder.")
 
 
@@ -120,6 +124,22 @@ def _guides(course: "Course", folder: Path, ready: Mapping[Path, Part]) -> dict:
     found = {index.NAME: index.listing(course.guides.get(index.NAME), course.title, there, course.install)}
     text = "\n".join(cell.source for each in (*found.values(), *there.values()) for cell in each.cells)
     return {name: guide for name, guide in course.guides.items() if f"]({name}" in text} | found
+
+
+def _earlier(course: "Course", name: str) -> list[NotebookNode]:
+    paths = sorted(course.editions_folder.glob("*/*.ipynb"), reverse=True)
+    editions = (course.part(path) for path in paths if part_of(path) == part_of(Path(name)))
+    return [edition.handout for edition in editions if not edition.fault]
+
+
+def _installing(part: Part, source: list[str], checks: Checks) -> NotebookNode:
+    """The part's hand-out, with the cell that installs labkit before its own."""
+    handout = copy.deepcopy(part.handout)
+    has_checks = any(name in checks for text in part.text for name in NAMED.findall(text))
+    handout.cells.insert(0, installer.cell(source, has_checks))
+    if handout.nbformat_minor < 5:  # which has no ids
+        del handout.cells[0]["id"]
+    return handout
 
 
 def hand_out(course: "Course", folder: Path, parts: Sequence[str] = ()) -> Release:
@@ -135,9 +155,17 @@ def hand_out(course: "Course", folder: Path, parts: Sequence[str] = ()) -> Relea
     if not ready:
         return done
     guides = _guides(course, folder, ready)
-    derived = {path.name: part.handout for path, part in ready.items()}
+    source = installer.arguments(course.install) if course.install else installer.origin()
+    derived = {path.name: _installing(part, source, checks) for path, part in ready.items()}
     derived |= {name: handouts.derive(guide, name) for name, guide in guides.items()}
-    done.written += [*_deliver_checks(checks, folder / "checks"), *handouts.deliver(derived, folder)]
+    done.written += [*_deliver_checks(checks, folder / "checks"), *sources.copy_lesson(folder)]
+    for name, handout in derived.items():
+        if words := Delivery(handout, folder / name, partial(_earlier, course, name)).run():
+            done.written.append(f"{name}: {words}")
+    if done.written and not source and not course.is_built_in:
+        done.remarks.append(
+            'For hand-outs that install labkit on Colab, set install = "pip install git+URL" in course.toml.'
+        )
     for path, part in ready.items():
         done.remarks += [
             f"{path.name}: {words}" for words in headings.restate(copy.deepcopy(part.worked.cells))

@@ -88,5 +88,6 @@ def test_a_course_update_never_overwrites_work(theirs, tmp_path, monkeypatch):
     before = (work / NAME).read_bytes()
     append(course / NAME, "a new cell")
     assert len(own.hand_out(work)) == 1 and own.hand_out(work) == []
-    assert ((work / NAME).read_bytes() == before) == (theirs != "untouched")
+    assert (before in [path.read_bytes() for path in work.rglob("*.ipynb")]) == (theirs != "untouched")
+    assert (b'"mine' in (work / NAME).read_bytes()) == (theirs != "untouched")
     assert sum(b"a new cell" in path.read_bytes() for path in work.glob("*.ipynb")) == 1

@@ -1,0 +1,1 @@
+"""Move a student's work into a new edition of its notebook."""
