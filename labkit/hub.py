@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 REVISIONS = {  # what the stored outputs were made with
@@ -28,22 +29,42 @@ def quiet_transformers() -> Iterator[Any]:
         yield transformers
 
 
+def full_name(name: str) -> str:
+    """The course's models are also known without their owner, as "distilgpt2" is."""
+    known = (each for each in REVISIONS if each.endswith(f"/{name}") and not Path(name).exists())
+    return next(known, name)
+
+
 def load(name: str) -> tuple[Any, Any]:
     """The network and its tokeniser. Raises OSError unless both are in the local cache or in reach."""
+    return load_network(name), load_tokenizer(name, add_prefix_space=True)
+
+
+def load_network(name: str, writing: bool = False) -> Any:
+    """Without its head, unless it is an encoder-decoder that is wanted for `writing`."""
     revision = REVISIONS.get(name, "main")
     with quiet_transformers() as transformers:
         options: dict[str, Any] = {"attn_implementation": "eager"}  # the kind that gives maps
         if hasattr(transformers.PreTrainedModel, "use_kernels"):
             options["use_kernels"] = False  # on a GPU, it would fetch compiled code
-        network = transformers.AutoModel.from_pretrained(name, revision=revision, **options)
-        missing = OSError(f"{name} has its weights here, but not its tokeniser.")
+        writes = (
+            writing and transformers.AutoConfig.from_pretrained(name, revision=revision).is_encoder_decoder
+        )
+        kind = transformers.AutoModelForSeq2SeqLM if writes else transformers.AutoModel
+        return kind.from_pretrained(name, revision=revision, **options)
+
+
+def load_tokenizer(name: str, **options: Any) -> Any:
+    revision, missing = (
+        REVISIONS.get(name, "main"),
+        OSError(f"{name} has its weights here, but not its tokeniser."),
+    )
+    with quiet_transformers() as transformers:
         try:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(
-                name, revision=revision, add_prefix_space=True
-            )
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, revision=revision, **options)
         except (TypeError, ValueError, AttributeError, ImportError) as error:  # transformers 4, without files
             raise missing from error
     # Without files, transformers 5 makes a tokeniser that knows no word.
     if not tokenizer.get_vocab().keys() - {*tokenizer.all_special_tokens, *tokenizer.get_added_vocab(), "▁"}:
         raise missing
-    return network, tokenizer
+    return tokenizer

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FormatStrFormatter, NullFormatter
+from matplotlib.ticker import MaxNLocator
 
 from labkit.plots.canvas import canvas
+from labkit.plots.ticks import label_log
 from labkit.training.history import History
 
 
@@ -21,7 +22,7 @@ def curves(histories: History | Mapping[str, History], title: str, log: bool = F
             steps = [chunk.mean() + 1 for chunk in chunks]
             (line,) = axes.plot(steps, means, linewidth=1, alpha=0.6, label=f"{prefix}training")
         if history.validations:
-            colour = line.get_color() if name else None
+            colour = line.get_color() if name and history.losses else None
             points = [(validation.step, validation.score.loss) for validation in history.validations]
             (line,) = axes.plot(
                 *zip(*points, strict=True), "o-", ms=4, color=colour, label=f"{prefix}validation"
@@ -29,7 +30,8 @@ def curves(histories: History | Mapping[str, History], title: str, log: bool = F
             axes.plot(history.best.step, history.best.score.loss, "*", ms=14, color=line.get_color())
     axes.set(xlabel="training step", ylabel="loss (nats per prediction)", yscale="log" if log else "linear")
     if log:
-        axes.yaxis.set(major_formatter=FormatStrFormatter("%g"), minor_formatter=NullFormatter())
+        label_log(axes.yaxis)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     axes.grid(alpha=0.25)
     axes.legend(fontsize=8)
     return figure

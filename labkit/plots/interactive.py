@@ -1,24 +1,22 @@
 """The attention viewer: one self-contained piece of HTML, with a picture where scripts do not run."""
 
-import base64
-import io
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-
-from labkit import context, outputs
-from labkit.plots.maps import attention_map
+from labkit import context, marks, outputs
+from labkit.plots.maps import TOLERANCE, checked
+from labkit.plots.packing import pack
+from labkit.plots.still import small_png, still
 from labkit.settings import LabkitError
 from labkit.templating import render
 from labkit.training.experiments.inspecting import all_attention
 from labkit.training.translator import AttentionMap
 
-MAX_WEIGHTS = 1_500_000  # a byte each: BERT's 144 heads on a hundred tokens
-MAX_PANELS = 8
+MAX_WEIGHTS = 1_500_000  # BERT's 144 heads on a hundred tokens
+MERGED = "A word of several pieces gets the sum of their weights, and gives their mean."
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,43 +39,59 @@ class Viewer:
         }
 
 
-def viewer(model: Any, text: str = "", *, tokenizer: Any = None, title: str = "Attention") -> Viewer:
-    """Show every layer and head of `model` on `text`.
+def viewer(
+    model: Any,
+    text: str | Sequence[str] = "",
+    *,
+    tokenizer: Any = None,
+    title: str = "Attention",
+    kind: str | None = None,
+    layer: int | None = None,
+    head: int | None = None,
+    merge: bool = True,
+) -> Viewer:
+    """Show every layer and head of `model` on `text`, which is a sentence or a pair of them.
 
-    `model` is a Translator, one of labkit's Transformers, a Hugging Face model with its `tokenizer`, or weights
-    that you already have: an AttentionMap, or a dictionary of them.
+    `model` is a Translator, one of labkit's Transformers, a Hugging Face model or its name, or weights that you
+    already have: an AttentionMap, or a dictionary of them. It opens on the map called `kind`, at `layer` and
+    `head`, which count from 1. With `merge=False`, a Hugging Face model's word pieces stay apart.
     """
-    if isinstance(model, AttentionMap):
-        model = {"attention": model}
-    maps = model if isinstance(model, Mapping) else all_attention(model, text, tokenizer)
-    if (count := sum(found.weights.numel() for found in maps.values())) > MAX_WEIGHTS:
+    given = {"attention": model} if isinstance(model, AttentionMap) else model
+    found = given if isinstance(given, Mapping) else all_attention(model, text, tokenizer, merge)
+    maps = checked(found)
+    if (count := sum(each.weights.numel() for each in maps.values())) > MAX_WEIGHTS:
         raise LabkitError(
             f"{count:,} attention weights are too many to draw; the limit is {MAX_WEIGHTS:,}. Try a shorter text."
         )
-    png = _picture(maps, title)
-    shown = f"{title} [{'; '.join(context.current().caveats)}]" if context.current().caveats else title
-    packed = json.dumps([_pack(name, found) for name, found in maps.items()], separators=(",", ":"))
-    return Viewer(title, render("labkit.plots", "viewer.html", title=shown, maps=packed, png=png), png)
+    kind = next(iter(maps)) if kind is None else str(kind)
+    if kind not in maps:
+        raise LabkitError(f"There is no map called {kind!r}; choose from {', '.join(maps)}.")
+    opened = maps[kind]
+    down, across = (
+        _place("layer", layer, opened.weights.size(0)),
+        _place("head", head, opened.weights.size(1)),
+    )
+    one = AttentionMap(opened.weights[down, across][None, None], opened.queries, opened.keys)
+    figure = still({f"{kind}, layer {down + 1}, head {across + 1}": one} if layer or head else maps, title)
+    caveats = context.current().marks()
+    view = {
+        "title": marks.neutral(title) if marks.any_lent(caveats) else title,
+        "caveats": marks.bracketed(caveats) if caveats else "",
+        "remark": MERGED if merge and found is not given else "",
+        "tolerance": TOLERANCE,
+        "map": list(maps).index(kind),
+        "layer": down,
+        "head": across,
+        "maps": [pack(name, each) for name, each in maps.items()],
+    }
+    png, packed = small_png(figure), json.dumps(view, separators=(",", ":"))
+    description = marks.titled(title, caveats)
+    return Viewer(
+        title, render("labkit.plots", "viewer.html", description=description, view=packed, png=png), png
+    )
 
 
-def _pack(name: str, found: AttentionMap) -> dict[str, Any]:
-    levels = (found.weights.detach().cpu().nan_to_num().clamp(0, 1) * 255).round().byte()
-    sizes = {"layers": levels.size(0), "heads": levels.size(1), "queries": found.queries, "keys": found.keys}
-    return {"name": name, **sizes, "weights": base64.b64encode(levels.numpy().tobytes()).decode()}
-
-
-def _picture(maps: Mapping[str, AttentionMap], title: str) -> str:
-    """Every head if there are few; if not, each layer's mean, or each map's."""
-    for axes, remark in (((), ""), ((1,), " (mean of heads)"), ((0, 1), " (mean of layers and heads)")):
-        fewer = {
-            name + remark: AttentionMap(
-                a.weights.mean(axes, keepdim=True) if axes else a.weights, a.queries, a.keys
-            )
-            for name, a in maps.items()
-        }
-        if sum(a.weights.shape[:2].numel() for a in fewer.values()) <= MAX_PANELS:
-            break
-    full, small = io.BytesIO(), io.BytesIO()
-    attention_map(fewer, title, columns=4).savefig(full, format="png", dpi=75, facecolor="white")
-    Image.open(full).convert("RGB").quantize(64).save(small, format="png", optimize=True)
-    return base64.b64encode(small.getvalue()).decode()
+def _place(name: str, number: int | None, count: int) -> int:
+    if number is not None and number not in range(1, count + 1):
+        raise LabkitError(f"There is no {name} {number}: the viewer counts {name}s from 1 to {count}.")
+    return int(number or 1) - 1

@@ -3,6 +3,7 @@
 from matplotlib.figure import Figure
 
 from labkit.plots.canvas import COLOURS, canvas
+from labkit.plots.ticks import label_log
 from labkit.training.experiments.sweeps import Sweep
 
 
@@ -24,7 +25,11 @@ def sweep(found: Sweep, title: str) -> Figure:
             axes.plot(
                 [place(trial.setting[name]) for trial in trials], losses, marker, color=colour, label=ending
             )
-        axes.set(xlabel=name, ylabel="validation loss reached", xscale="log" if "log" in span else "linear")
+        axes.set(
+            xlabel=name, ylabel="validation loss reached", xscale="log" if span[2:] == ("log",) else "linear"
+        )
+        if axes.get_xscale() == "log":
+            label_log(axes.xaxis)
         if not isinstance(span, tuple):
             axes.set_xticks(range(len(span)), map(str, span))
             axes.set_xlim(-0.5, len(span) - 0.5)

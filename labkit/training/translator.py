@@ -28,12 +28,9 @@ def by_word(
     layers: Sequence[Tensor], queries: list[tuple[str, int]], keys: list[tuple[str, int]]
 ) -> AttentionMap:
     """Merge pieces into words, given as (word, number of pieces). A word gets its pieces' sum, and gives their mean."""
-    rows, columns = (
-        # (piece, word)
-        torch.eye(len(words)).repeat_interleave(torch.tensor([count for _, count in words]), dim=0)
-        for words in (queries, keys)
-    )
-    weights = (rows / rows.sum(0)).T @ torch.cat(list(layers)).float().cpu() @ columns
+    pieces = torch.cat(list(layers)).float().cpu()
+    rows = torch.stack([each.mean(2) for each in pieces.split([count for _, count in queries], 2)], 2)
+    weights = torch.stack([each.sum(3) for each in rows.split([count for _, count in keys], 3)], 3)
     return AttentionMap(weights, [word for word, _ in queries], [word for word, _ in keys])
 
 

@@ -6,11 +6,11 @@ import pytest
 
 from labkit.grading import copying
 from labkit.markup import to_html
+from tests.chromium import CHROMIUM, QUIET, playwright
 from tests.grading.classroom import COURSE
 from tests.grading.marked import row_of
 from tests.grading.test_copying import ODD, answered, disguised
 from tests.grading.test_pages import write_class
-from tests.plots.test_viewer_in_browser import CHROMIUM, QUIET, playwright
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 

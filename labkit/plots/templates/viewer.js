@@ -1,116 +1,169 @@
-// Replaces the static picture in `host` with the interactive viewer. Tokens only ever become text nodes.
-function labkitViewer(host) {
-  const maps = JSON.parse(host.dataset.maps);
-  const make = (tag, parent, text, className) => {
-    const element = parent.appendChild(document.createElement(tag));
-    element.textContent = text ?? "";
-    if (className) element.className = className;
-    return element;
-  };
-  const button = (parent, text, pressed, action) => {
-    const element = make("button", parent, text);
-    element.setAttribute("aria-pressed", pressed);
-    element.onclick = action;
-    return element;
-  };
+// Replaces the still picture in `host` with the viewer.
+const start = async (host) => {
+  const view = JSON.parse(host.dataset.view), SIDES = ["queries", "keys"];
+  for (const each of view.maps) each.values = await unpack(each.weights);
+  if (host.shadowRoot) return;
+  // `pinned` and `pointed` are tokens, as { side, index, text }; `cell` is a [query, key] of the large map.
+  let { layer, head: number } = view, scale = SCALES[0], map, head, small, tokens, pinned, pointed, cell;
 
-  // A shadow root keeps out the page's styles and MathJax, and hides the static picture.
-  const root = host.attachShadow({ mode: "open" });
-  make("style", root, `
-    :host { display: block; font: 13px system-ui, sans-serif; }
-    button { font: inherit; color: inherit; background: none; border: 2px solid #8884; border-radius: 4px;
-             padding: 2px 8px; margin: 6px 4px 6px 0; cursor: pointer; }
-    button[aria-pressed=true] { border-color: #de8f05; }
-    .panes { display: flex; flex-wrap: wrap; gap: 12px 28px; align-items: flex-start; overflow-x: auto; }
-    .heads button { padding: 0; margin: 0; display: block; }
-    .heads td { padding: 1px; text-align: center; }
-    canvas { display: block; image-rendering: pixelated; }
-    .links { display: flex; margin-top: 6px; }
-    .token { height: 20px; line-height: 20px; padding: 0 5px; white-space: pre; cursor: default; }
-    .queries { text-align: right; }
-    .active { outline: 2px solid #de8f05; outline-offset: -2px; }
-    .weight { display: inline-block; width: 3em; font-variant-numeric: tabular-nums; }
-    small { opacity: .75; }`);
-  make("b", root, host.dataset.title);
-  const tabs = make("div", root);
-  const panes = make("div", root, "", "panes");
-  make("small", root, "Small maps have a row for each query and a column for each key; the more solid, the more " +
-    "weight (0 to 1). Click one to open it, then point at a token for its weights.");
+  // A shadow root keeps out the page's styles and MathJax, and hides the picture. Text takes the page's colour.
+  const shadow = host.attachShadow({ mode: "open" });
+  make("style", shadow, {}, host.dataset.style);
+  const root = make("div", shadow, { class: "viewer", role: "group", "aria-label": `Attention viewer: ${view.title}` });
+  make("b", root, {}, view.title);
+  make("p", root, { class: "warning caveats" }, view.caveats);
+  choices(root, "Show:", view.maps.map((each) => each.name), view.map, showMap).hidden = view.maps.length < 2;
+  choices(root, "Shading:", SCALES.map((each) => each.name), 0, (i) => { scale = SCALES[i]; paintSmall(); showHead(); });
+  const faults = make("p", root, { class: "warning faults" }), panes = make("div", root, { class: "panes" });
+  const maps = make("div", panes, { class: "maps" }), grid = make("div", maps, { class: "grid" });
+  const large = make("div", maps, { class: "large", "aria-hidden": true });
+  const picture = make("canvas", large), band = make("div", large, { class: "band" });
+  const legend = make("div", maps, { class: "legend" });
+  const detail = make("div", panes, { class: "detail" }), name = make("b", detail, { class: "name" });
+  const reading = make("p", detail, { class: "reading", role: "status" }), links = make("div", detail, { class: "links" });
+  const column = (side) => make("div", links, { class: side, role: "toolbar", "aria-orientation": "vertical", "aria-label": side });
+  const left = column("queries"), lines = make("canvas", links, { "aria-hidden": true }), right = column("keys");
+  make("p", root, { class: "help" }, `A map has a row for each query and a column for each key. ${view.remark} ` +
+    "Tab moves between groups, and the arrow keys within one. Enter pins a token, and Escape lets it go.");
 
-  function show(map) {
-    const bytes = atob(map.weights), Q = map.queries.length, K = map.keys.length;
-    const weight = (layer, head, q, k) => bytes.charCodeAt(((layer * map.heads + head) * Q + q) * K + k) / 255;
-    tabs.replaceChildren();
-    if (maps.length > 1) maps.forEach((other) => button(tabs, other.name, other === map, () => show(other)));
-    panes.replaceChildren();
-    const table = make("table", panes, "", "heads"), detail = make("div", panes, "", "detail");
-    const side = map.heads > 6 ? 40 : 76, header = make("tr", table);
-    make("td", header, "head");
-    for (let head = 0; head < map.heads; head++) make("td", header, head + 1);
-    for (let layer = 0; layer < map.layers; layer++) {
+  root.onkeydown = (event) => {
+    if (!event.ctrlKey && !event.metaKey && !event.altKey) event.stopPropagation();
+    if (event.key === "Escape") { pinned = pointed = cell = null; showToken(); }
+  };
+  const under = (event) => {
+    const box = picture.getBoundingClientRect(), place = (share, n) => Math.max(0, Math.min(n - 1, Math.floor(share * n)));
+    return [place((event.clientY - box.top) / box.height, head.Q), place((event.clientX - box.left) / box.width, head.K)];
+  };
+  large.onmousemove = (event) => { cell = under(event); showToken(); };
+  large.onmouseleave = () => { cell = null; showToken(); };
+  large.onclick = (event) => {
+    cell = under(event);
+    pinned = token(0, cell[0]);
+    tokens[0][cell[0]].focus({ preventScroll: true });
+    showToken();
+  };
+  const token = (side, index) => ({ side, index, text: map[SIDES[side]][index] });
+  const pin = () => (pinned && map[SIDES[pinned.side]][pinned.index] === pinned.text ? pinned : null);
+  const paintSmall = () => small.forEach(([canvas, each]) => paint(canvas, each, scale));
+
+  function showMap(index) {
+    map = view.maps[index];
+    [layer, number] = [Math.min(layer, map.layers - 1), Math.min(number, map.heads - 1)];
+    pointed = cell = null;
+    faults.textContent = map.faults;
+    const Q = map.queries.length, K = map.keys.length;
+    root.style.cssText = `--heads:${map.heads};--queries:${Q};--keys:${K}`;
+    large.style.height = `${Math.max(2 * Q, 40, Math.min(300, (300 * Q) / K))}px`;
+    buildGrid();
+    tokens = [left, right].map(buildTokens);
+    paintSmall();
+    showHead();
+  }
+
+  function buildGrid() {
+    grid.replaceChildren();
+    if (map.heads * (map.keys.length + 4) > 564) panes.before(grid); // too wide to stand beside the tokens
+    else maps.prepend(grid);
+    grid.hidden = map.layers * map.heads === 1;
+    const table = make("table", grid, { class: "heads", role: "grid", "aria-label": "Layers down, heads across" });
+    const header = make("tr", table);
+    make("th", header, {}, "head");
+    for (let h = 0; h < map.heads; h++) make("th", header, { scope: "col" }, h + 1);
+    small = [];
+    for (let l = 0; l < map.layers; l++) {
       const row = make("tr", table);
-      make("td", row, `layer ${layer + 1}`);
-      for (let head = 0; head < map.heads; head++) {
-        const name = `layer ${layer + 1}, head ${head + 1}`, at = (q, k) => weight(layer, head, q, k);
-        const chooser = button(make("td", row), "", false, () => {
-          table.querySelectorAll("button").forEach((each) => each.setAttribute("aria-pressed", each === chooser));
-          open(detail, name, map, at);
-        });
-        chooser.title = name;
-        thumbnail(make("canvas", chooser), Q, K, side, at);
+      make("th", row, { scope: "row" }, `L${l + 1}`);
+      for (let h = 0; h < map.heads; h++) {
+        const each = headOf(map, l, h);
+        const button = make("button", make("td", row), { type: "button", title: each.name, "aria-label": each.name });
+        small.push([make("canvas", button), each]);
       }
     }
-    table.querySelector("button").click();
-  }
-
-  function thumbnail(canvas, Q, K, side, at) {
-    Object.assign(canvas, { width: K, height: Q });
-    canvas.style.cssText = `width:${side}px;height:${side}px`;
-    const image = new ImageData(K, Q);
-    for (let q = 0; q < Q; q++)
-      for (let k = 0; k < K; k++) image.data.set([30, 136, 229, 255 * at(q, k)], 4 * (q * K + k));
-    canvas.getContext("2d").putImageData(image, 0, 0);
-  }
-
-  function open(detail, name, map, at) {
-    detail.replaceChildren();
-    make("div", detail, `${name}: queries on the left look at keys on the right`, "name");
-    const links = make("div", detail, "", "links");
-    const left = make("div", links, "", "queries"), canvas = make("canvas", links), right = make("div", links, "", "keys");
-    const height = 20 * Math.max(map.queries.length, map.keys.length);
-    Object.assign(canvas, { width: 260, height: 2 * height });
-    canvas.style.cssText = `width:130px;height:${height}px;image-rendering:auto`;
-    const column = (parent, tokens, isQuery) => tokens.map((text, index) => {
-      const token = make("div", parent, "", "token"), number = make("span", token, "", "weight");
-      token[isQuery ? "prepend" : "append"](text);
-      token.tabIndex = 0;
-      token.onmouseenter = token.onfocus = () => (isQuery ? draw(index, null) : draw(null, index));
-      token.onmouseleave = token.onblur = () => draw(null, null);
-      return (value, active) => {
-        number.textContent = value === null ? "" : value.toFixed(2);
-        token.style.background = `rgba(30,136,229,${0.7 * (value ?? 0)})`;
-        token.classList.toggle("active", active);
-      };
+    chooser(small.map(([canvas]) => canvas.parentNode), map.heads, layer * map.heads + number, (i) => {
+      [layer, number] = [Math.floor(i / map.heads), i % map.heads];
+      showHead();
     });
-    const queries = column(left, map.queries, true), keys = column(right, map.keys, false);
-
-    function draw(query, key) {
-      const pen = canvas.getContext("2d");
-      pen.clearRect(0, 0, canvas.width, canvas.height);
-      pen.lineWidth = 4;
-      queries.forEach((_, q) => keys.forEach((_, k) => {
-        if ((query ?? q) !== q || (key ?? k) !== k || at(q, k) < 0.01) return;
-        pen.strokeStyle = `rgba(30,136,229,${at(q, k)})`;
-        pen.beginPath();
-        pen.moveTo(0, 40 * q + 20);
-        pen.lineTo(canvas.width, 40 * k + 20);
-        pen.stroke();
-      }));
-      queries.forEach((mark, q) => mark(key === null ? null : at(q, key), q === query));
-      keys.forEach((mark, k) => mark(query === null ? null : at(query, k), k === key));
-    }
-    draw(null, null);
   }
 
-  show(maps[0]);
-}
+  function buildTokens(parent, side) {
+    parent.replaceChildren();
+    const buttons = map[SIDES[side]].map((text, index) => {
+      const button = make("button", parent, { type: "button", class: "token", title: text });
+      make("span", button, { class: "weight" });
+      make("bdi", button, {}, text);
+      button.onmouseenter = button.onfocus = () => { pointed = token(side, index); showToken(); };
+      button.onmouseleave = button.onblur = () => { pointed = null; showToken(); };
+      button.onclick = () => {
+        pinned = pin()?.side === side && pinned.index === index ? null : token(side, index);
+        showToken();
+      };
+      button.onkeydown = (event) => {
+        if (event.key === ["ArrowRight", "ArrowLeft"][side]) (tokens[1 - side][index] ?? tokens[1 - side].at(-1)).focus();
+      };
+      return button;
+    });
+    roving(buttons, 1);
+    if (pin()?.side === side) tabStop(buttons, pinned.index);
+    return buttons;
+  }
+
+  function showHead() {
+    head = small[layer * map.heads + number][1];
+    name.textContent = `${head.name}: queries on the left look at keys on the right`;
+    paint(picture, head, scale);
+    legend.replaceChildren();
+    make("div", legend, { class: "ramp" });
+    const ticks = make("div", legend);
+    for (const shade of [0, 0.5, 1]) make("span", ticks, {}, figure(scale.weight(shade, head.largest), 2));
+    legend.append(scale.note);
+    tokens[0].forEach((button, q) => button.classList.toggle("odd", !(Math.abs(head.sum(q) - 1) <= view.tolerance)));
+    showToken();
+  }
+
+  function showToken() {
+    const chosen = pin() ?? (cell ? token(0, cell[0]) : pointed);
+    const weight = (other) => (chosen.side ? head.at(other, chosen.index) : head.at(chosen.index, other));
+    tokens.forEach((buttons, side) => buttons.forEach((button, i) => {
+      const w = chosen && chosen.side !== side ? weight(i) : null, own = chosen?.side === side && chosen.index === i;
+      button.firstChild.textContent = w === null ? "" : figure(w, Math.abs(w) < 0.001 ? 2 : 3);
+      button.style.background = w === null ? "" : css(ink(w, head, scale), 0.55);
+      button.classList.toggle("active", own);
+      button.setAttribute("aria-pressed", own && chosen === pinned);
+      button.setAttribute("aria-label", `${["query", "key"][side]} ${i + 1}, ${button.title}${w === null ? "" : `, weight ${figure(w)}`}`);
+    }));
+    band.hidden = !chosen;
+    if (chosen) {
+      const n = chosen.side ? head.K : head.Q, from = `${(100 * chosen.index) / n}%`, to = `${(100 * (n - 1 - chosen.index)) / n}%`;
+      band.style.inset = chosen.side ? `0 ${to} 0 ${from}` : `${from} 0 ${to} 0`;
+    }
+    reading.textContent = chosen ? describe(chosen, weight) : "Point at a token for its weights. Click to pin it.";
+    drawLines(chosen);
+  }
+
+  function describe(chosen, weight) {
+    const quote = (text) => `“\u2068${text.length > 24 ? `${[...text].slice(0, 23).join("")}…` : text}\u2069”`;
+    const strongest = tokens[1 - chosen.side].reduce((best, _, i) => (weight(i) > weight(best) ? i : best), 0);
+    const asked = pointed && pointed.side !== chosen.side, other = asked ? pointed.index : strongest;
+    const [q, k] = cell ?? (chosen.side ? [other, chosen.index] : [chosen.index, other]);
+    return `${chosen === pinned ? `Pinned: ${quote(chosen.text)}. ` : ""}${cell || asked ? "" : "Largest: "}` +
+      `${quote(map.queries[q])} gives ${figure(head.at(q, k))} to ${quote(map.keys[k])}. Its row sums to ${figure(head.sum(q), 3)}.`;
+  }
+
+  function drawLines(chosen) {
+    const rows = Math.max(head.Q, head.K), pen = lines.getContext("2d");
+    lines.style.height = `${rows * (matchMedia("(pointer: coarse)").matches ? 28 : 22)}px`;
+    Object.assign(lines, { width: 300, height: 44 * rows });
+    head.all.forEach((w, i) => {
+      const q = Math.floor(i / head.K), k = i % head.K, colour = ink(w, head, scale);
+      if (!colour[3] || (chosen && chosen.index !== (chosen.side ? k : q))) return;
+      pen.strokeStyle = css(colour, chosen ? 1 : Math.min(1, 0.1 + Math.sqrt(Math.abs(w) || 0)));
+      pen.lineWidth = 2 + 4 * Math.min(1, Math.abs(w) || 0);
+      pen.beginPath();
+      pen.moveTo(0, 44 * q + 22);
+      pen.lineTo(300, 44 * k + 22);
+      pen.stroke();
+    });
+  }
+
+  showMap(view.map);
+};
