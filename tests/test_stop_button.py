@@ -55,12 +55,18 @@ class Notebook:
                     return
                 yield message["content"]
 
+    def _status(self, request):
+        while (reply := self.client.get_shell_msg(timeout=120))["parent_header"]["msg_id"] != request:
+            pass
+        return reply["content"]["status"]
+
     def run(self, code):
-        shown = list(self._messages(self.client.execute(code)))
-        assert self.client.get_shell_msg(timeout=120)["content"]["status"] == "ok", shown[-1]
+        request = self.client.execute(code)
+        shown = list(self._messages(request))
+        assert self._status(request) == "ok", shown[-1]
         return "".join(each.get("text", "") for each in shown).strip()
 
-    def stop(self, code, within, after=0.0, tail="time.sleep(60)"):
+    def stop(self, code, within, after=0.0, tail="import time; time.sleep(60)"):
         """Press Stop once or twice in a cell that has another queued behind it, and return the line shown."""
         request = self.client.execute(f"print('begun', flush=True)\n{code}\n{tail}")
         queued = self.client.execute("print('went on')")
@@ -72,7 +78,7 @@ class Notebook:
             time.sleep(self.moments.uniform(0, 0.02))
             self.manager.interrupt_kernel()
         shown = list(messages)
-        replies = [self.client.get_shell_msg(timeout=120)["content"]["status"] for _ in range(2)]
+        replies = [self._status(request), self._status(queued)]
         errors = [each["traceback"] for each in shown if "traceback" in each]
         assert replies == ["error", "aborted"] and len(errors) == 1, (replies, errors)
         assert len(errors[0]) == 1 and errors[0][0].startswith("Stopped. "), "\n".join(errors[0])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from labkit import cli
+from labkit import cli, course
 from labkit.grading import batch, marking
 from tests.grading.classroom import COURSE, Work, code, sheet
 
@@ -22,7 +22,7 @@ def grade(tmp_path, monkeypatch):
         return {"exercises": results, "looks": [], "cells": [], "exposed": None}
 
     monkeypatch.setattr(marking, "mark", mark)
-    monkeypatch.setattr(cli.commands.Course, "built_in", lambda: COURSE)
+    monkeypatch.setattr(course.Course, "built_in", lambda: COURSE)
 
     def graded(folder, works, status=0):
         for name, work in works.items():
