@@ -9,7 +9,7 @@ from labkit import __version__, settings
 from labkit.cli import actions, student
 from labkit.course import Course
 from labkit.grading.limits import Limits
-from labkit.session.work.asks import OFF_SPEC
+from labkit.session.progress.asks import OFF_SPEC
 
 COURSE = "a course folder, in place of the built-in course"
 

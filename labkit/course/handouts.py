@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from nbformat import NotebookNode
 
 from labkit.course import headings, pictures, sources
-from labkit.session.work.asks import BEGIN, END, STUB, sealed
+from labkit.session.progress.asks import BEGIN, END, STUB, sealed
 from labkit.settings import LabkitError
 
 NBGRADER_SECRETS = re.compile(r"\W*BEGIN (HIDDEN TESTS|MARK SCHEME)")

@@ -13,7 +13,7 @@ from typing import Self
 from nbformat import NotebookNode
 
 from labkit.course import handouts, headings
-from labkit.session.work.asks import CHECK, Question, Task, checked_in
+from labkit.session.progress.asks import CHECK, Question, Task, checked_in
 from labkit.settings import LabkitError, UsageError
 
 FILE = re.compile(r"(\d+)([a-z])(_.*)?\.ipynb", re.IGNORECASE)

@@ -8,8 +8,8 @@ from nbformat import NotebookNode
 
 from labkit.course import Course, handouts
 from labkit.course.parts import Part
-from labkit.session.work import saved
-from labkit.session.work.saved import defines, lines_of
+from labkit.session.progress import saved
+from labkit.session.progress.saved import defines, lines_of
 
 LEAST_LIKENESS = 8
 

@@ -10,7 +10,7 @@ from labkit.grading.desk import lines, sheet, slots
 from labkit.grading.desk.log import Log
 from labkit.grading.desk.scores import Score
 from labkit.grading.rows import Row
-from labkit.session.work import answers
+from labkit.session.progress import answers
 
 SHEET = "written.csv"
 

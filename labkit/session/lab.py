@@ -230,7 +230,7 @@ class Session(Context):
         display(status.report(self))
 
     def hand_in(self, out: str | Path | None = None) -> None:
-        """Mark the saved notebook as the grader will, and pack it with the files that it needs, beside it or as `out`."""
+        """Mark the saved notebook as the grader will, and pack it with what it needs, beside it or as `out`."""
         from labkit.session import status
 
         print(status.hand_in(self, out))

@@ -13,11 +13,11 @@ from labkit import checks, outputs, settings
 from labkit.cell_marks import digest
 from labkit.check_files import CheckError
 from labkit.checks.runner import examine
-from labkit.session.work import brief, saved, standing
-from labkit.session.work.asks import CHECK, Task
-from labkit.session.work.brief import Brief
-from labkit.session.work.saved import Node
-from labkit.session.work.standing import Item, Standing
+from labkit.session.progress import brief, saved, standing
+from labkit.session.progress.asks import CHECK, Task
+from labkit.session.progress.brief import Brief
+from labkit.session.progress.saved import Node
+from labkit.session.progress.standing import Item, Standing
 
 if TYPE_CHECKING:
     from labkit.session.lab import Session

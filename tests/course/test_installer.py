@@ -10,7 +10,7 @@ import pytest
 
 from labkit import settings
 from labkit.course import Course, installer, notebooks
-from labkit.session.work.saved import without_installer
+from labkit.session.progress.saved import without_installer
 
 URL = "git+https://example.org/labkit.git@v1"
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from labkit.grading import parts
-from labkit.session.work.answers import written_answers
+from labkit.session.progress.answers import written_answers
 from tests.grading.classroom import COURSE, Work, code, text
 from tests.grading.desk.room import FIRST, PART, SECOND, THIRD, answered
 

@@ -14,7 +14,7 @@ from labkit import files
 from labkit.course import handouts, installer, notebooks
 from labkit.course.parts import part_of
 from labkit.course.updates import merging, pairing
-from labkit.session.work import damage
+from labkit.session.progress import damage
 from labkit.settings import LabkitError
 
 KEPT = "before-update"  # each notebook as it was before a merge

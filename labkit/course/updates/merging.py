@@ -10,7 +10,7 @@ from nbformat import NotebookNode
 from labkit.course.updates import cells, names, notes, pairing
 from labkit.course.updates.cells import Placed
 from labkit.course.updates.pairing import Cells, is_answer
-from labkit.session.work.saved import NOTE
+from labkit.session.progress.saved import NOTE
 
 Work = list[tuple[NotebookNode, int | None]]  # the student's cells, each with the index of its original
 

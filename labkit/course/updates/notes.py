@@ -9,7 +9,7 @@ from nbformat.v4 import new_markdown_cell
 
 from labkit.course import headings
 from labkit.course.updates.pairing import is_answer
-from labkit.session.work.saved import UPDATE
+from labkit.session.progress.saved import UPDATE
 
 
 def fenced(code: str) -> str:

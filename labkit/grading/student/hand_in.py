@@ -18,10 +18,10 @@ from labkit.grading.jobs import Job, labkit_fingerprint
 from labkit.grading.limits import Limits
 from labkit.grading.student import order
 from labkit.grading.student.needs import Needs
-from labkit.session.work import saved, standing
-from labkit.session.work.brief import brief_of
-from labkit.session.work.saved import Node
-from labkit.session.work.standing import Item, Standing
+from labkit.session.progress import saved, standing
+from labkit.session.progress.brief import brief_of
+from labkit.session.progress.saved import Node
+from labkit.session.progress.standing import Item, Standing
 from labkit.settings import LabkitError, UsageError
 
 

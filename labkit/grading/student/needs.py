@@ -12,8 +12,8 @@ from labkit.course import sources
 from labkit.grading import cells
 from labkit.grading.collect.unpack import LITTER
 from labkit.session.earlier import copies_of
-from labkit.session.work import saved
-from labkit.session.work.brief import brief_of
+from labkit.session.progress import saved
+from labkit.session.progress.brief import brief_of
 
 LARGEST = 10e6  # bytes of data
 NEVER = (".safetensors", ".pt", ".pth", ".ckpt", ".zip")

@@ -8,10 +8,10 @@ from urllib.parse import unquote
 
 from labkit.course import Course, index
 from labkit.course.parts import in_order, part_of
-from labkit.session.work import saved, standing
-from labkit.session.work.brief import Brief, brief_of
-from labkit.session.work.saved import Node
-from labkit.session.work.standing import Standing
+from labkit.session.progress import saved, standing
+from labkit.session.progress.brief import Brief, brief_of
+from labkit.session.progress.saved import Node
+from labkit.session.progress.standing import Standing
 from labkit.settings import LabkitError, UsageError
 
 

@@ -13,7 +13,7 @@ from labkit import cli
 from labkit.course import Course, handouts, notebooks
 from labkit.course.updates import merging, names, notes, pairing
 from labkit.grading import parts
-from labkit.session.work import answers
+from labkit.session.progress import answers
 
 COURSE = Course.built_in()
 OLD = {path.name: path for path in sorted((COURSE.editions_folder / "0.2.0").glob("*.ipynb"))}

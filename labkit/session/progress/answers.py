@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from labkit.session.work.additions import Additions
-from labkit.session.work.asks import Edition, Question
+from labkit.session.progress.additions import Additions
+from labkit.session.progress.asks import Edition, Question
 
 LABEL = re.compile(
     r"^[ \t#*_>(-]*(?:(?:my )?answers? (?:to|for) )?(?:question|answer|ans|q|a(?=\d))[ .#]*(\d{1,3})(?!\d)"

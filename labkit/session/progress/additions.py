@@ -11,7 +11,7 @@ from difflib import SequenceMatcher
 from typing import Any
 from urllib.parse import quote
 
-from labkit.session.work.asks import BEGIN, END, Edition
+from labkit.session.progress.asks import BEGIN, END, Edition
 
 # Strings are matched too, so that a # inside one starts no comment.
 REMARK = re.compile(

@@ -1,0 +1,1 @@
+"""Read a student's saved notebook, for them and for the grader. Nothing here imports torch or nbformat."""

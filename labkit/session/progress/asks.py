@@ -1,0 +1,63 @@
+"""What a part asks for, and how its notebook says so."""
+
+import base64
+import json
+import re
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+BEGIN, END = "### BEGIN SOLUTION", "### END SOLUTION"
+STUB = ("# YOUR CODE HERE", "raise NotImplementedError")
+OFF_SPEC = 0.5  # the share of its points that an off-spec answer earns, unless the marker chooses another
+CHECK = re.compile(r"""^[^#\n]*\blabkit\.check\(\s*["']([^"']+)["']\s*,\s*(\w+)\s*[,)]""", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Task:
+    exercise: str
+    answer: str  # the name of the class or function
+    points: float
+
+
+@dataclass(frozen=True)
+class Question:
+    name: str
+    text: str
+    model_answer: str
+    points: float
+    cell_id: str
+
+
+class Edition(Protocol):
+    """A part as it was handed out, and as its author worked it."""
+
+    @property
+    def questions(self) -> list[Question]: ...
+    @property
+    def handout(self) -> Any: ...
+    @property
+    def worked(self) -> Any: ...
+
+
+def checked_in(cell: Any) -> list[tuple[str, str]]:
+    """The exercises that a cell checks, each with the name of its answer: by its metadata, or else by its code."""
+    facts = cell.metadata.get("labkit")
+    if isinstance(facts, dict) and "exercise" in facts and "answer" in facts:
+        return [(str(facts["exercise"]), str(facts["answer"]))]
+    return list(dict.fromkeys(CHECK.findall(cell.source))) if cell.cell_type == "code" else []
+
+
+def sealed(cells: Sequence[Any]) -> str:
+    """A hand-out's cells as text for its metadata, so that any copy of it can tell what the student changed."""
+    kept = [{key: cell.get(key) for key in ("cell_type", "id", "metadata", "source")} for cell in cells]
+    return base64.b64encode(zlib.compress(json.dumps({"cells": kept}, sort_keys=True).encode())).decode()
+
+
+def unsealed(text: Any) -> bytes:
+    """Nothing, if it is absent or damaged."""
+    try:
+        return zlib.decompress(base64.b64decode(text))
+    except (TypeError, ValueError, zlib.error):
+        return b""

@@ -1,0 +1,152 @@
+"""Where a student stands in one part: each exercise's verdict, the questions left, and what to do next."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from labkit import cell_marks, outputs
+from labkit.session.progress import saved
+from labkit.session.progress.answers import written_answers
+from labkit.session.progress.asks import OFF_SPEC, STUB, Edition, Question, Task
+from labkit.session.progress.brief import Brief
+from labkit.session.progress.saved import Node
+
+SHARES = {"correct": 1, "off-spec": OFF_SPEC}
+STATES = {  # the sign, the words, and what to do
+    "correct": ("✓", "correct", ""),
+    "off-spec": ("△", "off-spec", "read what the check of {} says, and bring it in line with the exercise"),
+    "wrong": ("✗", "wrong", "read what the check of {} says, and correct it"),
+    "unanswered": ("○", "unanswered", "answer {}"),
+    "unchecked": ("?", "not checked yet", "run the cell that defines {}, then its check"),
+    "stale": ("?", "edited since its check", "run the cell that defines {} again, then its check"),
+    "failed": ("!", "the course's check did not work", "tell your instructor that the check of {} is broken"),
+}
+
+
+@dataclass(frozen=True)
+class Item:
+    task: Task
+    state: str  # one of STATES
+    note: str = ""
+
+    @property
+    def points(self) -> float:
+        return self.task.points * SHARES.get(self.state, 0)
+
+    def __str__(self) -> str:
+        sign, words, _ = STATES[self.state]
+        note = f" ({self.note})" if self.note else ""
+        return f"{sign} {self.task.exercise}: {words}, {self.points:g} of {self.task.points:g}{note}"
+
+
+@dataclass(frozen=True)
+class Standing:
+    items: list[Item]
+    questions: list[Question]
+    blank: list[Question] | None  # None, if the written answers could not be read
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def points(self) -> float:
+        return sum(item.points for item in self.items)
+
+    @property
+    def most(self) -> float:
+        return sum(item.task.points for item in self.items)
+
+    @property
+    def is_begun(self) -> bool:
+        return any(item.state != "unanswered" for item in self.items) or self.blank != self.questions
+
+    def title(self, question: Question) -> str:
+        stated = re.match(r"\W*(Question \d+)", question.text)
+        return stated[1] if stated else f"Question {self.questions.index(question) + 1}"
+
+    def summary(self) -> str:
+        code = f"{self.points:g} of {self.most:g} points for code"
+        if not self.questions:
+            return code
+        worth = f"worth {sum(question.points for question in self.questions):g}, marked by a person"
+        done = "" if self.blank is None else f"{len(self.questions) - len(self.blank)} of "
+        return (
+            f"{code}; {done}{len(self.questions)} written question(s){' answered' if done else ''} ({worth})"
+        )
+
+    def details(self, everything: bool = True) -> Iterator[str]:
+        yield from (str(item) for item in self.items if everything or item.state != "correct" or item.note)
+        if self.blank:
+            yield f"○ Unanswered: {', '.join(map(self.title, self.blank))}"
+        yield from self.notes
+
+    def next_step(self) -> str:
+        """Nothing, once all is done. What earns points comes before practice."""
+        left = [item for item in self.items if item.state != "correct"]
+        if item := next((item for item in left if item.task.points), None):
+            return STATES[item.state][2].format(f"{item.task.answer} ({item.task.exercise})")
+        return f"answer {self.title(self.blank[0])}, and save" if self.blank else ""
+
+
+def blank_questions(notebook: Any, part: Edition) -> list[Question]:
+    written = written_answers(notebook, part).answers
+    return [question for question in part.questions if not written[question.name]]
+
+
+def last_check(notebook: Any, exercise: str) -> tuple[int, dict[str, Any]]:
+    """The execution count of the latest saved check of this exercise, and what it declared."""
+    found: list[tuple[int, dict[str, Any]]] = [(0, {})]
+    for cell in notebook.cells:
+        for output in cell.outputs:
+            data = output.get("data") if isinstance(output, dict) else None
+            facts = data.get(outputs.MIME) if isinstance(data, dict) else None
+            is_check = isinstance(facts, dict) and facts.get("exercise") == exercise
+            if is_check and facts and str(facts.get("verdict")) in outputs.VERDICTS:
+                found.append((_count(cell), facts))
+    return max(reversed(found), key=lambda each: each[0])
+
+
+def _count(cell: Node) -> int:
+    return cell.execution_count if isinstance(cell.execution_count, int) else 0
+
+
+def _is_stub(source: str, given: Sequence[str]) -> bool:
+    if STUB[1] not in source:
+        return False
+    stubs = [each for each in given if STUB[1] in each]
+    return not stubs or cell_marks.digest(source) in map(cell_marks.digest, stubs)
+
+
+def as_saved(notebook: Node, brief: Brief, task: Task) -> Item:
+    """What the file's own check says, unless the answer has changed since."""
+    code, given = [cell for cell in notebook.cells if cell.cell_type == "code"], saved.code_in(brief.handout)
+    homes = [cell for cell in code if saved.defines(cell.source, task.answer)]
+    count, facts = last_check(notebook, task.exercise)
+    made_in = facts.get("cells") if isinstance(facts.get("cells"), list) else None
+    is_intact = made_in and all(mark in [cell_marks.digest(c.source) for c in code] for mark in made_in)
+    if not is_intact and homes and all(_is_stub(cell.source, given) for cell in homes):
+        return Item(task, "unanswered")
+    if not facts:
+        is_untouched = all(cell.source in given and STUB[1] in "".join(given) for cell in homes)
+        return Item(task, "unanswered" if is_untouched else "unchecked")
+    rerun = [cell for cell in homes if _count(cell) > count and ".use(" not in cell.source]
+    if made_in:
+        is_stale = not is_intact or any(cell_marks.digest(cell.source) not in made_in for cell in rerun)
+    else:
+        is_filled = facts["verdict"] == "unanswered" and homes and STUB[1] not in homes[-1].source
+        is_stale = bool(rerun or is_filled)
+    return Item(task, "stale", f"it was {facts['verdict']}") if is_stale else Item(task, facts["verdict"])
+
+
+def of_file(notebook: Node, brief: Brief) -> Standing:
+    items = [as_saved(notebook, brief, task) for task in brief.tasks]
+    return Standing(items, brief.questions, blank_questions(notebook, brief), _borrowing(notebook))
+
+
+def _borrowing(notebook: Node) -> list[str]:
+    shown = "\n".join(str(cell.outputs) for cell in notebook.cells)
+    return borrowed(re.findall(r"Going on with (?:labkit\\?'s own|a stand-in for) ([\w-]+)", shown))
+
+
+def borrowed(exercises: Sequence[str]) -> list[str]:
+    names = ", ".join(sorted(set(exercises)))
+    return [f"Borrowed in the results: {names}. A borrowed part earns no points."] if names else []
