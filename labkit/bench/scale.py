@@ -1,12 +1,42 @@
-"""Time and memory to read, index and batch several copies of Multi30k: `python -m labkit.bench.scale COPIES`."""
+"""Time and memory at several times a corpus's size: `python -m labkit.bench.scale COPIES [--reader KIND]`."""
 
 import argparse
 import tempfile
 import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from labkit import data, models, training
 from labkit.bench.memory import peak_megabytes
+from labkit.data.readers.lines import BadFile
+
+# For each kind of file: its reader, its start, a piece of it, and how many pieces make one copy.
+FILES: dict[str, tuple[Callable[[Path], Any], str, str, int]] = {
+    "quoted": (data.read_labelled, "label,text\n", 'pos,"Review {0}\nand more, {0}"\n', 8000),
+    "unclosed": (data.read_labelled, 'label,text\npos,"Never closed\n', "pos,Review {0}\n", 8000),
+    "tagged": (data.read_tagged, "", "word{0}\tNOUN\tNN\n" + "of\tADP\tIN\n" * 15 + "\n", 16000),
+    "line": (data.read_labelled, "label,text\npos,", "word{0} ", 100_000),
+}
+
+
+def _pieces(kind: str, copies: int) -> Iterator[str]:
+    _, start, piece, count = FILES[kind]
+    yield start
+    yield from (piece.format(number % count) for number in range(copies * count))
+
+
+def read(kind: str, copies: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "examples.txt")
+        with path.open("w", encoding="utf-8") as file:
+            file.writelines(_pieces(kind, copies))
+        before, began = peak_megabytes(), time.process_time()
+        with suppress(*[BadFile] * (kind == "unclosed")):
+            FILES[kind][0](path)
+        seconds, grown = time.process_time() - began, peak_megabytes() - before
+        print(f"{kind}, {path.stat().st_size / 1e6:.1f} MB: {seconds:.2f} s of CPU, {grown:.0f} MB more")
 
 
 def main(copies: int) -> None:
@@ -33,4 +63,9 @@ def main(copies: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("copies", type=int)
-    main(parser.parse_args().copies)
+    parser.add_argument("--reader", choices=FILES, help="only read a made-up file of this kind, not Multi30k")
+    given = parser.parse_args()
+    if given.reader:
+        read(given.reader, given.copies)
+    else:
+        main(given.copies)

@@ -2,11 +2,11 @@
 
 import io
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 
-from labkit.data.text import SPECIALS, Words, tokenise
+from labkit.data.text import SPECIALS, Words, tokens_and_gaps
 
 START = "▁"  # marks the first piece of a word
 
@@ -14,7 +14,8 @@ START = "▁"  # marks the first piece of a word
 class Pieces:
     """Splits lowercased text by a trained byte-pair encoding. Each distinct word is split only once."""
 
-    def __init__(self, encoding: bytes) -> None:
+    def __init__(self, encoding: bytes, words: Callable[[str], list[str]] = tokens_and_gaps) -> None:
+        self.words = words
         self.encoding, self.processor = encoding, SentencePieceProcessor(model_proto=encoding)
         self.known: dict[str, list[str]] = {}
 
@@ -24,7 +25,7 @@ class Pieces:
         return self.known[word]
 
     def __call__(self, text: str) -> list[str]:
-        return [piece for word in tokenise(text) for piece in self.of_word(word)]
+        return [piece for word in self.words(text) for piece in self.of_word(word)]
 
 
 class Subwords(Words):

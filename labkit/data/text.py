@@ -4,27 +4,34 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
+from labkit.data import first_tokens, scripts
+
 PAD, UNK, BOS, EOS = range(4)
 SPECIALS = ("<pad>", "<unk>", "<s>", "</s>")
 MOST_TOKENS = 1000  # in a sentence to translate: attention's memory grows with the square of its length
-TOKEN = re.compile(r"\w+|'s\b|[^\w\s]")
+TOKEN = scripts.PLAIN_TOKEN
 
 
 def tokenise(text: str) -> list[str]:
-    """Lowercased words and punctuation marks: the tokens of the original assignments' BLEU."""
-    return TOKEN.findall(text.lower())
+    """Lowercased words and punctuation marks: the tokens of the original assignments' BLEU, in any script."""
+    return scripts.split(text.lower())
+
+
+def tokens_and_gaps(text: str) -> list[str]:
+    """Those, and a token for each space in a script that needs none, so that decoding can put it back."""
+    return scripts.split(text.lower(), gaps=True)
 
 
 def treebank_tokens(text: str) -> list[str]:
     """Lab 5's tokens: NLTK's, with case kept. As in the NLTK of that assignment, a long dash splits nothing."""
-    from nltk.tokenize import NLTKWordTokenizer
-
-    return [
-        token.replace("\ue000", "—") for token in NLTKWordTokenizer().tokenize(text.replace("—", "\ue000"))
-    ]
+    return scripts.split_further(first_tokens.treebank_tokens(scripts.composed(text)))
 
 
 def detokenise(tokens: Iterable[str]) -> str:
+    return scripts.close_up(_punctuated(tokens))
+
+
+def _punctuated(tokens: Iterable[str]) -> str:
     text = " ".join(tokens)
     text = re.sub(r'" (.*?) "', r'"\1"', text)
     text = re.sub(r" ([-'’/]) ", r"\1", text)
@@ -77,21 +84,24 @@ class Words(Vocabulary):
 
     def __init__(self, texts: Iterable[str], min_count: int = 2) -> None:
         texts = list(texts)
-        super().__init__(texts, tokenise, min_count)
-        inside = Counter(token for text in texts for token in TOKEN.findall(text)[1:])
+        super().__init__(texts, tokens_and_gaps, min_count)
+        inside = Counter(token for text in texts for token in scripts.split(text)[1:])
         self.spellings = {token.lower(): token for token, _ in reversed(inside.most_common())}
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.sentence(self.tokens[index] for index in ids)
 
     def sentence(self, words: Iterable[str]) -> str:
-        text = detokenise(self.spellings.get(word, word) for word in words)
-        return text[:1].upper() + text[1:]
+        text = _punctuated(self.spellings.get(word, word) for word in words)
+        if getattr(self.split, "words", self.split) is first_tokens.tokenise:  # saved by 0.2.0
+            return text[:1].upper() + text[1:]
+        return scripts.capitalised(scripts.close_up(text))
 
 
 class Characters(Vocabulary):
     def __init__(self, texts: Iterable[str]) -> None:
-        super().__init__(texts, list)
+        forms = (dict.fromkeys([text, scripts.composed(text)]) for text in texts)  # a Translator composes
+        super().__init__((form for each in forms for form in each), list)
 
     def decode(self, ids: Sequence[int]) -> str:
         return "".join(self.tokens[index] for index in ids)

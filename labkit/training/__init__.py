@@ -8,7 +8,7 @@ from labkit.training.experiments.sweeps import sweep
 from labkit.training.experiments.watched import train
 from labkit.training.history import History, Score
 from labkit.training.loop import Diverged, evaluate, evaluating
-from labkit.training.metrics import original_bleu, sacre_bleu, word_scores, write_translations
+from labkit.training.metrics import original_bleu, sacre_bleu, sacre_metric, word_scores, write_translations
 from labkit.training.optimisers import Recipe, orthogonalise_quickly
 from labkit.training.tagger import Tagger
 from labkit.training.translator import AttentionMap, Translator
@@ -34,6 +34,7 @@ __all__ = [
     "orthogonalise_quickly",
     "repeat",
     "sacre_bleu",
+    "sacre_metric",
     "search",
     "self_attention",
     "sweep",

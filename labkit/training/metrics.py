@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from labkit import sheets
 from labkit.compat import torchtext_module
 from labkit.data.batching import Batches
+from labkit.data.scripts import composed, sacre_tokeniser
 from labkit.data.text import tokenise
+from labkit.settings import LabkitError
 from labkit.training.loop import evaluate
 from labkit.training.translator import Translator
 
@@ -22,27 +24,47 @@ def original_bleu(hypotheses: Sequence[str], references: Sequence[str]) -> Bleu:
     _require_pairs(hypotheses, references)
     bleu_score = torchtext_module("data.metrics").bleu_score
     score = bleu_score([tokenise(text) for text in hypotheses], [[tokenise(text)] for text in references])
-    return Bleu(100 * score, "torchtext's corpus BLEU-4 on lowercased tokens, untouched references")
+    unit = "" if sacre_tokeniser(references) == "13a" else " (characters, where the script has no spaces)"
+    return Bleu(100 * score, f"torchtext's corpus BLEU-4 on lowercased tokens{unit}, untouched references")
 
 
-def sacre_bleu(hypotheses: Sequence[str], references: Sequence[str]) -> Bleu:
-    """The score that papers compare: cased, detokenised text, which sacreBLEU splits for itself."""
+def sacre_metric(references: Sequence[str], tokenize: str | None = None, **options: Any) -> Any:
+    """sacreBLEU's `BLEU`, with the tokeniser that `tokenize` names, or else one that suits the references' script."""
     from sacrebleu import BLEU
 
+    if tokenize and tokenize not in BLEU.TOKENIZERS:
+        raise LabkitError(
+            f"sacreBLEU has no tokeniser {tokenize!r}; choose from {', '.join(BLEU.TOKENIZERS)}."
+        )
+    try:
+        return BLEU(tokenize=tokenize or sacre_tokeniser(references), **options)
+    except (RuntimeError, ImportError) as error:  # it names the package that the tokeniser needs
+        raise LabkitError(" ".join(str(error).split())) from None
+
+
+def sacre_bleu(hypotheses: Sequence[str], references: Sequence[str], tokenize: str | None = None) -> Bleu:
+    """The score that papers compare: cased, detokenised text, which sacreBLEU splits for itself."""
     _require_pairs(hypotheses, references)
-    metric = BLEU()
-    score = metric.corpus_score(hypotheses, [references]).score
+    metric = sacre_metric(references, tokenize)
+    score = metric.corpus_score(list(map(composed, hypotheses)), [list(map(composed, references))]).score
     signature = str(metric.get_signature()).partition("|version")[0]
     return Bleu(score, f"sacreBLEU on cased, detokenised text, untouched references ({signature})")
 
 
-def write_translations(path: Path, pairs: Sequence[tuple[str, str]], translations: Sequence[str]) -> None:
+def write_translations(
+    path: Path, pairs: Sequence[tuple[str, str]], translations: Sequence[str], tokenize: str | None = None
+) -> None:
     """A CSV file with a row for each sentence. Its score is sacreBLEU's smoothed sentence BLEU, lowercased."""
-    from sacrebleu import BLEU
-
-    metric = BLEU(lowercase=True, effective_order=True)
+    metric = sacre_metric(
+        [reference for _, reference in pairs], tokenize, lowercase=True, effective_order=True
+    )
     rows = (
-        (source, reference, text, round(metric.sentence_score(text, [reference]).score, 1))
+        (
+            source,
+            reference,
+            text,
+            round(metric.sentence_score(composed(text), [composed(reference)]).score, 1),
+        )
         for (source, reference), text in zip(pairs, translations, strict=True)
     )
     sheets.write(path, ["source", "reference", "translation", "sentence_bleu"], rows)

@@ -8,6 +8,7 @@ from typing import Any
 
 from labkit.data.batching import Batches
 from labkit.data.readers.vectors import read_vectors
+from labkit.data.scripts import composed
 from labkit.data.text import Vocabulary
 from labkit.models.tagging import TaggingNetwork
 from labkit.training.loop import device_of, evaluating
@@ -38,7 +39,7 @@ class Tagger:
     def __init__(
         self, sentences: Tagged, characters: bool = False, vectors: str | Path | None = None, **network: Any
     ) -> None:
-        words = [word for sentence in sentences for word, _ in sentence]
+        words = [composed(word) for sentence in sentences for word, _ in sentence]
         self.words = Vocabulary(words, lowercased)
         self.pieces = Vocabulary(sorted(set(words)), spelling, min_count=2)
         self.tags = sorted({tag for sentence in sentences for _, tag in sentence})
@@ -71,4 +72,5 @@ class Tagger:
         return tagged
 
     def _ids(self, words: Sequence[str]) -> tuple[list[int], list[list[int]]]:
+        words = [word if word.lower() in self.words else composed(word) for word in words]
         return self.words.lookup(map(str.lower, words)), [self.pieces.encode(word) for word in words]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from labkit import settings
-from labkit.data.readers.lines import BadFile, read_lines
+from labkit.data.readers.lines import BadFile, numbered_lines
 from labkit.data.readers.sentences import read_labelled, read_parallel, read_text
 from labkit.data.readers.tagged import read_tagged
 from labkit.data.text import MOST_TOKENS, tokenise
@@ -59,7 +59,7 @@ def _read(reader: Callable[..., list[Any]], source: Source, part: str) -> list[A
     paths = [_locate(file) for file in given]
     examples = reader(*paths)
     for path in paths if reader is read_parallel else ():
-        for number, line in enumerate(read_lines(path), 1):
+        for number, line in numbered_lines(path):
             if len(line) > MOST_TOKENS and (count := len(tokenise(line))) > MOST_TOKENS:
                 raise BadFile(
                     f"{path}, line {number}: {count:,} tokens, where the limit is {MOST_TOKENS:,}. Split it into "

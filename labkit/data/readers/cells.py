@@ -9,6 +9,7 @@ from typing import NamedTuple
 from labkit.data.readers.lines import BadFile
 
 DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
+SAMPLE = 2000  # lines from which a file's layout is judged
 
 
 class Row(NamedTuple):
@@ -28,11 +29,15 @@ def _unquoted(lines: Sequence[str], delimiter: str) -> tuple[list[Row], list[int
         (line.rstrip(" ") + "\n" for line in lines), delimiter=delimiter, strict=True, skipinitialspace=True
     )
     rows, broken = [], []
-    while (number := reader.line_num + 1) <= len(lines):
-        try:
-            rows.append(Row(number, [cell.strip() for cell in next(reader)]))
-        except csv.Error:
-            broken.append(number)
+    limit = csv.field_size_limit(2**31 - 1)
+    try:
+        while (number := reader.line_num + 1) <= len(lines):
+            try:
+                rows.append(Row(number, [cell.strip() for cell in next(reader)]))
+            except csv.Error:
+                broken.append(number)
+    finally:
+        csv.field_size_limit(limit)
     return rows, broken
 
 
@@ -41,14 +46,16 @@ def _widths(rows: Sequence[Row]) -> Counter[int]:
     return Counter(len(row.cells) for row in rows if len(row.cells) > 1 and any(row.cells))
 
 
-def _delimiter(path: str | Path, lines: Sequence[str]) -> str:
+def find_delimiter(path: str | Path, lines: Sequence[str]) -> str:
     """Tabs, if most lines have one. Otherwise whichever gives the most rows of one width."""
     filled = [line for line in lines if line.strip()]
     if not any(line.strip(",;| \t") for line in filled):
         raise BadFile(f"{path}, line 1: the table is empty; it has only separators.")
     if 2 * sum("\t" in line.strip() for line in filled) >= len(filled):
         return "\t"
-    fits = {each: max(_widths(_unquoted(lines, each)[0]).values(), default=0) for each in DELIMITERS}
+    fits = {
+        each: max(_widths(_unquoted(filled[:SAMPLE], each)[0]).values(), default=0) for each in DELIMITERS
+    }
     first, second, *_ = sorted(fits, key=lambda each: -fits[each])
     if first != "\t" and fits[first] == fits[second] > 0:
         raise BadFile(
@@ -58,16 +65,17 @@ def _delimiter(path: str | Path, lines: Sequence[str]) -> str:
     return first
 
 
+def is_quoted_cell(cell: str) -> bool:
+    return len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")
+
+
 def _is_quoted(lines: Sequence[str], rows: Sequence[Row]) -> bool:
     """Whether a spreadsheet or a CSV library wrote the quotation marks of a tab-separated file, and not its author."""
     if any(line.rstrip().count('"') % 2 for line in lines):
         return False
     cells = [cell for row in rows for cell in row.cells if cell]
     marked = [cell for cell in cells if '"' in cell]
-    if not all(
-        len(cell) > 1 and cell[0] == cell[-1] == '"' and '"' not in cell[1:-1].replace('""', "")
-        for cell in marked
-    ):
+    if not all(map(is_quoted_cell, marked)):
         return False
     doubled = any('"' in cell[1:-1] for cell in marked)
     everywhere = all(any('"' in cell for cell in row.cells) for row in rows if any(row.cells))
@@ -79,9 +87,12 @@ def split_rows(path: str | Path, lines: Sequence[str], delimiter: str | None = N
     """Every row, blank ones too, with the number of the line that it starts on."""
     if lines[0].startswith("sep=") and len(lines[0]) == 5:  # a hint for Excel
         delimiter, lines = delimiter or lines[0][4], ["", *lines[1:]]
-    delimiter = delimiter or _delimiter(path, lines)
-    literal, (rows, broken) = _literal(lines, delimiter), _unquoted(lines, delimiter)
+    delimiter = delimiter or find_delimiter(path, lines)
+    if not any('"' in line for line in lines):
+        return _literal(lines, delimiter)
+    rows, broken = _unquoted(lines, delimiter)
     if delimiter == "\t":
+        literal = _literal(lines, delimiter)
         # A quoted cell that holds a tab or a line break leaves the literal rows ragged.
         mended = _misfits(rows) < _misfits(literal)
         return rows if not broken and (mended or _is_quoted(lines, literal)) else literal
@@ -90,12 +101,15 @@ def split_rows(path: str | Path, lines: Sequence[str], delimiter: str | None = N
             f"{path}, line {broken[0]}: a cell opens with a quotation mark, but does not close with one. "
             'Put the whole cell in quotation marks, and double those inside it ("").'
         )
+    starts = {row.cells[0] for row in rows if row.cells}
     for row, following in zip(rows, [*(row.line for row in rows[1:]), len(lines) + 1], strict=True):
-        spanned = literal[row.line - 1 : following - 1]
-        if (
-            len(spanned) > 1
-            and all(len(each.cells) == len(row.cells) for each in spanned)
-            and _starts_like_a_row(spanned[1], rows)
+        if following == row.line + 1:
+            continue
+        spanned = _literal(lines[row.line - 1 : following - 1], delimiter)
+        # A line inside a quoted cell is suspect if it begins with a number, or as some other row does.
+        inside = spanned[1].cells[0]
+        if all(len(each.cells) == len(row.cells) for each in spanned) and (
+            inside.isdecimal() or inside in starts
         ):
             raise BadFile(
                 f"{path}, line {row.line}: a quotation mark opens here and closes on line {following - 1}, "
@@ -106,8 +120,3 @@ def split_rows(path: str | Path, lines: Sequence[str], delimiter: str | None = N
 
 def _misfits(rows: Sequence[Row]) -> int:
     return sum(any(row.cells) for row in rows) - max(_widths(rows).values(), default=0)
-
-
-def _starts_like_a_row(inside: Row, rows: Sequence[Row]) -> bool:
-    """A line inside a quoted cell is suspect if it begins with a number, or as some other row does."""
-    return inside.cells[0].isdecimal() or any(row.cells[:1] == inside.cells[:1] for row in rows)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from labkit.data.readers.headers import is_heading, is_number
 from labkit.data.readers.lines import BadFile, read_lines
 from labkit.data.readers.tables import LABELLED, PARALLEL, Columns, read_pairs
 
@@ -38,7 +39,13 @@ def read_parallel(
             f"{source_path} has {len(sources)} lines but {target_path} has {len(targets)}, "
             f"so line {min(len(sources), len(targets)) + 1} has no partner."
         )
-    return [pair for pair in zip(sources, targets, strict=True) if pair[0]]
+    pairs = [pair for pair in zip(sources, targets, strict=True) if pair[0]]
+    if header is None and all(map(is_heading, pairs[0])) and pairs[0][0] != pairs[0][1]:
+        raise BadFile(
+            f"{source_path}, line 1: {pairs[0][0]!r} and {pairs[0][1]!r} could be headers or an example. "
+            "Pass header=True or header=False."
+        )
+    return pairs[1:] if header else pairs
 
 
 def read_labelled(
@@ -56,7 +63,20 @@ def read_labelled(
     rows = read_pairs(path, LABELLED, columns, header, delimiter)
     labels, texts = ([row.cells[place] for row in rows] for place in (0, 1))
     sentences = sum(len(label.split()) > 2 for label in labels) > len(rows) / 2
-    if not columns and sentences and len(set(texts)) < len(set(labels)):
+    bare = rows[0].line == 1  # a header would have settled it
+    longer = bare and sum(map(len, labels)) > sum(map(len, texts)) and 2 * len(set(texts)) <= len(set(labels))
+    if (
+        bare
+        and not columns
+        and len(rows) >= 10
+        and len(set(labels)) == len(rows)
+        and all(map(is_number, labels))
+    ):
+        raise BadFile(
+            f"{path}, line {rows[0].line}: every label is a different number, like an id or a score. "
+            "If they are labels, pass columns=(1, 2)."
+        )
+    if not columns and (sentences or (longer and len(rows) > 3)) and len(set(texts)) < len(set(labels)):
         raise BadFile(
             f"{path}, line {rows[0].line}: the first column looks like the text, and the second like the label. "
             "If so, add the header text, label or pass columns=(2, 1); if not, pass columns=(1, 2)."

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from labkit.data.readers.cells import Row, split_rows
-from labkit.data.readers.lines import BadFile, read_lines
+from labkit.data.readers.cells import SAMPLE, Row, split_rows
+from labkit.data.readers.headers import LANGUAGES, heads_labels, heads_pairs, is_number
+from labkit.data.readers.lines import BadFile, read_lines, refuse_markup
 
 Columns = tuple[int | str, int | str]
 TITLE_ROWS = 10
@@ -31,9 +32,7 @@ PARALLEL = Kind(
     ("source", "target"),
     "source src input original",
     "target tgt trg output translation reference",
-    "ar arabic cs czech de deu ger german deutsch en eng english englisch anglais es spa spanish español fr fra french "
-    "français hi hindi it ita italian italiano ja japanese ko korean nl dutch pl polish pt portuguese ru russian "
-    "sv swedish tr turkish zh chinese",
+    LANGUAGES,
 )
 
 
@@ -57,18 +56,26 @@ def _header_places(cells: Sequence[str], kind: Kind, columns: Columns | None) ->
     return places if either and len({lowered[place] for place in places}) > 1 else None
 
 
-def _resembles_a_header(first: Row, rest: Sequence[Row], kind: Kind) -> bool:
-    """Short names, of which one is known or, in a labelled file, stands above labels that are all unlike it."""
-    if len(rest) < 2 or not all(re.fullmatch(r"(\w+([ -]\w+)?)?", cell) for cell in first.cells):
-        return False
-    if kind is not LABELLED:
-        sentences = sum(len(row.cells[0].split()) > 2 for row in rest) > 0.9 * len(rest)
-        return sentences and any(_named(first.cells, names) for names in kind[1:])
-    labels = Counter(row.cells[0] for row in rest)
-    if first.cells[0] in labels or first.cells[0].isdecimal():
-        return False
-    known = any(_named(first.cells, names) for names in kind[1:])
-    return known or all(map(str.isdecimal, labels)) or (len(rest) > 3 and min(labels.values()) > 1)
+def _resembles_a_header(rows: Sequence[Row], kind: Kind, columns: Columns | None) -> bool:
+    """Whether the first of `rows` does, in the columns that are wanted."""
+    places = [int(each) - 1 for each in columns] if columns else range(len(rows[0].cells))
+    first, *rest = ([c for i in places for c in row.cells[i : i + 1] if c] or [""] for row in rows[:SAMPLE])
+    if kind is LABELLED:
+        return heads_labels(first, rest, any(_named(first, names) for names in kind[1:]))
+    return heads_pairs(first, rest)
+
+
+def _text_places(rows: Sequence[Row], width: int) -> list[int]:
+    """The columns that are not ids, scores or Tatoeba's attributions."""
+    return [
+        place
+        for place in range(width)
+        if not all(
+            is_number(cell) or cell.startswith("CC-BY")
+            for row in rows
+            for cell in row.cells[place : place + 1]
+        )
+    ]
 
 
 def _find_header(
@@ -96,12 +103,16 @@ def _find_header(
     start = next((index for index, row in enumerate(rows) if sum(map(bool, row.cells)) > 1), 0)
     if header:
         return start + 1, None
-    if _resembles_a_header(rows[start], rows[start + 1 :], kind):
+    if _resembles_a_header(rows[start:], kind, columns):
         cells = rows[start].cells
-        if len(cells) == 2 and (_named(cells, kind.first) == [0] or _named(cells, kind.second) == [1]):
+        half_known = _named(cells, kind.first) == [0] or _named(cells, kind.second) == [1]
+        sentences = sum(len(row.cells[0].split()) > 2 for row in rows[start + 1 :]) > 0.9 * len(
+            rows[start + 1 :]
+        )
+        if len(cells) == 2 and half_known and (kind is LABELLED or sentences):
             return start + 1, None
         raise BadFile(
-            f"{path}, line {rows[start].line}: {', '.join(map(repr, cells))} could be a header or an example. "
+            f"{path}, line {rows[start].line}: {', '.join(map(repr, cells)):.200} could be a header or an example. "
             f"Pass header=True or header=False, or name the columns {kind.nouns[0]!r} and {kind.nouns[1]!r}."
         )
     return 0, None
@@ -111,14 +122,26 @@ def read_pairs(
     path: str | Path, kind: Kind, columns: Columns | None, header: bool | None, delimiter: str | None
 ) -> list[Row]:
     """Each example's two cells."""
-    rows = [row for row in split_rows(path, read_lines(path), delimiter) if any(row.cells)]
+    lines = read_lines(path)
+    refuse_markup(path, 1, "".join(line[:200] for line in lines[:3]))
+    rows = [row for row in split_rows(path, lines, delimiter) if any(row.cells)]
+    del lines
     start, places = _find_header(path, rows, kind, columns, header) if rows else (0, None)
     if not rows[start:]:
         raise BadFile(f"{path}, line {rows[-1].line if rows else 1}: the table is empty; it has no examples.")
     # Without empty cells at the end.
     widths = [max(place for place, cell in enumerate(row.cells, 1) if cell) for row in rows]
     usual = widths[start - 1] if start else Counter(widths).most_common(1)[0][0]
-    width = usual if start or columns else 2
+    if kind is PARALLEL and not columns and not places and usual <= 10:
+        texts = _text_places(rows[start:], usual)
+        if len(texts) == 2 < usual:
+            places = texts
+        elif len(texts) < 2 == usual and len(rows) > 2:
+            raise BadFile(
+                f"{path}, line {rows[start].line}: one of the two columns holds only numbers, like ids or scores. "
+                "If they are to be translated, pass columns=(1, 2)."
+            )
+    width = usual if start or columns or places else 2
     if usual > 2 and not columns and len(places or ()) != 2:
         raise BadFile(
             f"{path}, line {rows[widths.index(usual)].line}: {usual} columns, so it is unclear which are the "
@@ -127,7 +150,7 @@ def read_pairs(
         )
     if columns and all(isinstance(column, int) for column in columns):
         places = [int(column) - 1 for column in columns]
-    places, pairs = places or [0, 1], []
+    places = places or [0, 1]
     if min(places) < 0:
         raise BadFile(f"{path}: columns are counted from 1.")
     for row, filled in zip(rows[start:], widths[start:], strict=True):
@@ -145,5 +168,5 @@ def read_pairs(
         for noun, place in zip(kind.nouns, places, strict=True):
             if not row.cells[place]:
                 raise BadFile(f"{where}: the {noun} is empty.")
-        pairs.append(Row(row.line, [row.cells[place] for place in places]))
-    return pairs
+        row.cells[:] = [row.cells[place] for place in places]
+    return rows[start:]

@@ -1,54 +1,102 @@
-"""Tagged text: one token a line, in columns or in CoNLL-U."""
+"""Tagged text: in columns, in CoNLL-U, or as word/TAG. It is read line by line, so only the result is held."""
 
+import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
 from pathlib import Path
 
-from labkit.data.readers.cells import Row, split_rows
-from labkit.data.readers.lines import BadFile, read_lines
+from labkit.data.readers.cells import SAMPLE, Row, find_delimiter, is_quoted_cell
+from labkit.data.readers.lines import BadFile, numbered_lines, refuse_markup
+from labkit.data.readers.tables import Columns
+from labkit.data.readers.tag_layout import Layout, doubt, find_layout, whole_number
+from labkit.data.text import MOST_TOKENS
 
-WORD_NAMES, TAG_NAMES = {"word", "words", "token", "tokens", "form"}, {"tag", "tags", "pos", "upos", "label"}
-UPOS = set("ADJ ADP ADV AUX CCONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X".split())  # noqa: SIM905
-CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
+CONLLU_ID = re.compile(r"\d{1,9}([-.]\d+)?")
 Sentence = list[tuple[str, str]]
 
 
-def read_tagged(path: str | Path) -> list[Sentence]:
-    """Sentences of (word, tag). A blank line ends a sentence. See docs/your-data.md."""
-    lines = read_lines(path)
-    first = next((line for line in lines if line.strip() and not line.startswith("#")), "").split("\t")
-    is_conllu = ".conllu" in Path(path).name.lower() or (
-        len(first) >= 10 and CONLLU_ID.fullmatch(first[0].strip())
-    )
-    found = list(_conllu(path, lines) if is_conllu else _columns(path, lines))
-    if not found:
+def read_tagged(
+    path: str | Path,
+    *,
+    columns: Columns | None = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+) -> list[Sentence]:
+    """Sentences of (word, tag). For the options, see `read_labelled`; for the layouts, docs/your-data.md."""
+    sample = list(islice((each for each in numbered_lines(path) if _has_words(each[1])), SAMPLE))
+    if not sample:
         raise BadFile(f"{path}, line 1: the file is empty of tagged words.")
-    words, tags = (
-        set(column) for column in zip(*(pair for sentence in found for pair in sentence), strict=True)
+    refuse_markup(path, *sample[0])
+    lines = [line for _, line in sample]
+    first = lines[0].rstrip("\t ").split("\t")
+    is_conllu = ".conllu" in Path(path).name.lower() or (
+        len(first) == 10 and first[0].strip() in ("1", "1-2")
     )
-    if len(words) > 1 and words <= UPOS and not tags <= UPOS:
+    if is_conllu and not columns:
+        found = _conllu(path)
+    elif not columns and not delimiter and (mark := _joining_mark(lines)):
+        found = _joined(path, mark, sample)
+    else:
+        found = _columns(path, delimiter or _delimiter(path, lines), columns, header)
+    shared: dict[tuple[str, str], tuple[str, str]] = {}
+    sentences = [[shared.setdefault(pair, pair) for pair in sentence] for sentence in found if sentence]
+    if not sentences:
+        raise BadFile(f"{path}, line 1: the file is empty of tagged words.")
+    if len(sentences) == 1 and len(sentences[0]) > MOST_TOKENS:
         raise BadFile(
-            f"{path}, line 1: the tags seem to come before the words. If so, add the header: tag, word."
+            f"{path}, line {sample[0][0]}: all {len(sentences[0]):,} words are in one sentence. "
+            "Put a blank line after each sentence."
         )
-    return found
+    return sentences
 
 
-def _sentences(rows: Sequence[Row]) -> Iterator[list[Row]]:
-    sentence: list[Row] = []
-    for row in [*rows, Row(0, [])]:
-        if any(row.cells):
-            sentence.append(row)
-        elif sentence:
-            yield sentence
-            sentence = []
+def _has_words(line: str) -> bool:
+    return bool(line.strip()) and not re.match(r'"?#(?!\t|[/_|]\S|[,;]\S| \S+$)', line)
 
 
-def _conllu(path: str | Path, lines: Sequence[str]) -> Iterator[Sentence]:
+def _delimiter(path: str | Path, lines: Sequence[str]) -> str:
+    if lines[0].startswith("sep=") and len(lines[0]) == 5:  # a hint for Excel
+        return lines[0][4]
+    spaced = 2 * sum(" " in line.strip() for line in lines) > len(lines)
+    separated = any(all(mark in line for line in lines) for mark in ",;|") and len(lines) > 2
+    if spaced and not separated and ".csv" not in Path(path).name.lower():
+        return "\t" if any("\t" in line.strip() for line in lines) else " "
+    return find_delimiter(path, lines)
+
+
+def _rows(path: str | Path, delimiter: str) -> Iterator[Row]:
+    quoted = delimiter not in " \t"
+    if delimiter == "\t":  # quotation marks are words, unless a spreadsheet wrote every one
+        lines = (line for _, line in numbered_lines(path) if '"' in line and not line.startswith("# "))
+        for cell in (cell.strip() for line in lines for cell in line.split("\t") if '"' in cell):
+            if not is_quoted_cell(cell):
+                quoted = False
+                break
+            quoted = quoted or len(cell) > 2
+    for number, line in numbered_lines(path):
+        if quoted and '"' in line and not line.startswith("# "):
+            try:
+                cells = next(
+                    csv.reader([line.rstrip(" ")], delimiter=delimiter, strict=True, skipinitialspace=True)
+                )
+            except csv.Error:
+                raise BadFile(
+                    f"{path}, line {number}: a cell opens with a quotation mark, but does not close with one. "
+                    'As a word, write it """".'
+                ) from None
+        else:
+            cells = line.split(None if delimiter == " " else delimiter)
+        if number > 1 or line != f"sep={delimiter}":
+            yield Row(number, [cell.strip() for cell in cells])
+
+
+def _conllu(path: str | Path) -> Iterator[Sentence]:
     """Words carry their own numbers, so those decide where a sentence ends, whatever the blank lines say."""
     sentence: Sentence = []
-    for number, cells in split_rows(path, ["" if re.match(r'"?#', line) else line for line in lines], "\t"):
-        if not any(cells):
+    for number, cells in _rows(path, "\t"):
+        if not any(cells) or cells[0].startswith(("#", '"#')):
             continue
         if len(cells) < 10 or any(cells[10:]) or not CONLLU_ID.fullmatch(cells[0]):
             raise BadFile(
@@ -58,7 +106,7 @@ def _conllu(path: str | Path, lines: Sequence[str]) -> Iterator[Sentence]:
         # A range such as 1-2 repeats its words, and an empty node such as 8.1 is no word.
         if not cells[0].isdecimal():
             continue
-        if cells[0] == "1" and sentence:
+        if cells[0] == "1":
             yield sentence
             sentence = []
         if int(cells[0]) != len(sentence) + 1:
@@ -66,52 +114,94 @@ def _conllu(path: str | Path, lines: Sequence[str]) -> Iterator[Sentence]:
                 f"{path}, line {number}: word {cells[0]} stands where word {len(sentence) + 1} should."
             )
         if not cells[1] or cells[3] in ("", "_"):
-            raise BadFile(f"{path}, line {number}: the word or its UPOS tag is missing.")
+            raise BadFile(
+                f"{path}, line {number}: the word or its UPOS tag is missing. For XPOS, pass columns=(2, 5)."
+            )
         sentence.append((cells[1], cells[3]))
-    if sentence:
-        yield sentence
+    yield sentence
+
+
+def _joining_mark(lines: Sequence[str]) -> str | None:
+    """The character that joins each word to its tag, if one does."""
+    tokens = [token for line in lines[:200] for token in line[:2000].split()]
+    counts = {mark: sum(mark in token[1:-1] for token in tokens) for mark in "/_|"}
+    mark = max(counts, key=counts.__getitem__)
+    is_table = mark == "|" and len(tokens) == len(lines[:200])
+    return mark if counts[mark] > 0.6 * len(tokens) and not is_table else None
+
+
+def _joined(path: str | Path, mark: str, sample: Sequence[tuple[int, str]]) -> Iterator[Sentence]:
+    """A sentence a line or, if no line has two words, a word a line."""
+
+    def pairs(number: int, line: str) -> Iterator[tuple[str, str]]:
+        for token in re.finditer(r"\S+", line):
+            word, _, tag = token[0].rpartition(mark)
+            if not word or not tag:
+                raise BadFile(f"{path}, line {number}: {token[0]!r:.40} is not of the form word{mark}TAG.")
+            yield word.replace(f"\\{mark}", mark), tag
+
+    words, tags = zip(*islice((pair for each in sample for pair in pairs(*each)), SAMPLE), strict=True)
+    twice = 2 * sum(mark in word[1:] for word in words) > len(words) > 1
+    if why := "the words have more than one tag each" if twice else doubt(words, tags):
+        raise BadFile(f"{path}, line {sample[0][0]}: {why}. Write each as word{mark}TAG.")
+    by_word = not any(re.search(r"\S\s+\S", line) for _, line in sample)
+    for filled, block in groupby(numbered_lines(path), lambda each: bool(each[1].strip())):
+        lines = (each for each in block if filled and _has_words(each[1]))
+        if by_word:
+            yield [pair for each in lines for pair in pairs(*each)]
+        else:
+            yield from (list(pairs(*each)) for each in lines)
 
 
 def _is_remark(cells: list[str], width: int) -> bool:
     """A comment or a document mark. "#" is also a word, but then it has a tag and fills its row."""
     if cells and cells[0].startswith("#"):
-        return len(cells) != width or not any(cells[1:]) or cells[0].startswith("# ")
-    return cells[:1] == ["-DOCSTART-"]
+        return len(cells) != width or not any(cells[1:]) or cells[0].startswith("# ") or cells[2:3] == ["="]
+    return "-DOCSTART-" in cells
 
 
-def _columns(path: str | Path, lines: Sequence[str]) -> Iterator[Sentence]:
-    filled = [line.strip() for line in lines if line.strip()]
-    spaced = not any("\t" in line for line in filled) and 2 * sum(" " in line for line in filled) > len(
-        filled
-    )
-    if spaced and ".csv" not in Path(path).name.lower():
-        rows = [Row(number, line.split()) for number, line in enumerate(lines, 1)]
-    else:
-        rows = split_rows(path, lines)
-    widths = Counter(len(row.cells) for row in rows if any(row.cells) and not row.cells[0].startswith("#"))
+def _columns(
+    path: str | Path, delimiter: str, columns: Columns | None, header: bool | None
+) -> Iterator[Sentence]:
+    sample = list(islice((row for row in _rows(path, delimiter) if any(row.cells)), SAMPLE))
+    widths = Counter(len(row.cells) for row in sample if not row.cells[0].startswith("#"))
     width = max(widths, key=widths.__getitem__, default=2)
-    rows = [row for row in rows if not _is_remark(row.cells, width)]
-    word, tag = 0, 1
-    for index, (_, cells) in enumerate(rows[:10]):
-        places = [
-            [i for i, cell in enumerate(cells) if cell.lower() in names] for names in (WORD_NAMES, TAG_NAMES)
-        ]
-        if all(places) and not any(
-            len(above.cells) == len(cells) and all(above.cells) for above in rows[:index]
-        ):
-            rows, word, tag = rows[index + 1 :], places[0][0], places[1][0]
-            break
-    sentences = list(_sentences(rows))
-    numbered = all(row.cells[0] == str(place) for each in sentences for place, row in enumerate(each, 1))
-    if numbered and word == 0 and width > 2:
-        word, tag = 1, 2
-    for sentence in sentences:
-        for number, cells in sentence:
-            if len(cells) <= max(word, tag) or not cells[word] or not cells[tag]:
-                raise BadFile(f"{path}, line {number}: expected a word and a tag, in columns of their own.")
-            if len(cells) != len(sentences[0][0].cells):
-                raise BadFile(
-                    f"{path}, line {number}: {len(cells)} columns, where earlier lines have "
-                    f"{len(sentences[0][0].cells)}."
-                )
-        yield [(cells[word], cells[tag]) for _, cells in sentence]
+    if sample := [row for row in sample if not _is_remark(row.cells, width)]:
+        layout = find_layout(path, sample, width, columns, header)
+        rows = (row for row in _rows(path, delimiter) if row.line > layout.start)
+        names = next((row.cells for row in sample if row.line == layout.start), None)
+        yield from _sentences(path, (row for row in rows if not _is_remark(row.cells, width)), layout, names)
+
+
+def _sentences(
+    path: str | Path, rows: Iterator[Row], layout: Layout, header: list[str] | None
+) -> Iterator[Sentence]:
+    """A sentence ends at a blank row, where its words are counted afresh, or where its own number changes."""
+    word, tag, _, counter, restarts, named = layout
+    sentence: Sentence = []
+    width, needed, name, count = 0, max(word, tag, named or 0) + 1, "", -1
+    for number, cells in rows:
+        if not any(cells):
+            if not restarts:  # else the numbers decide
+                yield sentence
+                sentence = []
+            continue
+        if len(cells) < needed or not cells[word] or not cells[tag]:
+            raise BadFile(f"{path}, line {number}: expected a word and a tag, in columns of their own.")
+        if len(cells) != (width := width or len(cells)):
+            raise BadFile(f"{path}, line {number}: {len(cells)} columns, where earlier lines have {width}.")
+        if cells == header:
+            raise BadFile(f"{path}, line {number}: the header is repeated. Remove this line.")
+        is_new = named is not None and cells[named] not in ("", name)
+        name = (cells[named] or name) if named is not None else ""
+        if counter is not None:
+            if not CONLLU_ID.fullmatch(cells[counter]):
+                raise BadFile(f"{path}, line {number}: {cells[counter]!r:.40} stands where a number should.")
+            if (place := whole_number(cells[counter])) is None:  # a range or an empty node, as in CoNLL-U
+                continue
+            is_new, count = is_new or place <= count, place
+        if is_new:
+            yield sentence
+            sentence = []
+        sentence.append((cells[word], cells[tag]))
+    yield sentence

@@ -1,5 +1,6 @@
 """Pretrained word vectors, from GloVe or any text file like it."""
 
+import math
 import tempfile
 from pathlib import Path
 
@@ -7,7 +8,8 @@ import torch
 from torch import Tensor
 
 from labkit.compat import torchtext_module
-from labkit.data.readers.sentences import BadFile, read_lines
+from labkit.data.readers.headers import is_number
+from labkit.data.readers.lines import BadFile, numbered_lines
 from labkit.data.text import Vocabulary
 
 
@@ -18,18 +20,28 @@ def read_vectors(path: str | Path, vocabulary: Vocabulary) -> tuple[Tensor, Tens
     """
     rows: dict[str, str] = {}
     width = 0
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in numbered_lines(path):
         word, *numbers = [cell for cell in line.replace("\t", " ").split(" ") if cell] or [""]
-        if not word or (number == 1 and len(numbers) == 1 and word.isdecimal()):
+        where = f"{path}, line {number}"
+        if not width and len(numbers) == 1 and word.isdecimal() and numbers[0].isdecimal():
+            width = int(numbers[0])
             continue
-        width = width or len(numbers)
-        if width < 3 or len(numbers) < width:
-            raise BadFile(f"{path}, line {number}: {len(numbers)} numbers, where {max(width, 3)} are needed.")
-        if word in vocabulary and len(numbers) == width:  # more: a word with spaces in it, as GloVe has a few
+        if not word:
+            continue
+        is_first, width = not width, width or len(numbers)
+        if len(numbers) > width and not is_number(numbers[0]):  # a word with spaces in it, as GloVe has a few
+            continue
+        if width < 3 or len(numbers) != width:
+            raise BadFile(f"{where}: {len(numbers)} numbers, where {max(width, 3)} are needed.")
+        if is_first or word in vocabulary:
             try:
-                rows.setdefault(word, " ".join(str(float(cell)) for cell in numbers))
+                values = [float(cell) for cell in numbers]
             except ValueError:
-                raise BadFile(f"{path}, line {number}: what follows {word!r} is not all numbers.") from None
+                raise BadFile(f"{where}: what follows {word!r:.40} is not all numbers.") from None
+            if not all(map(math.isfinite, values)):
+                raise BadFile(f"{where}: the vector of {word!r:.40} has a number that is not finite.")
+            if word in vocabulary:
+                rows.setdefault(word, " ".join(map(str, values)))
     if not rows:
         raise BadFile(f"{path}: none of its words is in the vocabulary.")
     # torchtext gets the rows that matter in a scratch folder, since it keeps a pickle that can go stale.

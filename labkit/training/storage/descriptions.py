@@ -12,7 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from labkit import data, models, settings
+from labkit.data import first_tokens
 from labkit.data.subwords import Pieces
+from labkit.data.text import tokens_and_gaps
 from labkit.models.heads import Embedding, TiedEmbedding
 from labkit.models.network import Network
 from labkit.models.pretrained import hub_tokens, word_tokens
@@ -32,8 +34,12 @@ PARTS: dict[str, Any] = {
         *(models.sinusoids, models.rotate, models.causal_mask, nn.LSTMCell),
         *(models.Classifier, models.Pretrained, models.FeedForward, hub_tokens, word_tokens),
         *(Embedding, TiedEmbedding),
-        *(str.split, list, data.tokenise, data.treebank_tokens, lowercased, spelling),
+        *(str.split, list, first_tokens.tokenise, first_tokens.treebank_tokens, lowercased, spelling),
     )
+} | {
+    "tokenise 2": data.tokenise,
+    "treebank_tokens 2": data.treebank_tokens,
+    "tokens_and_gaps": tokens_and_gaps,
 }
 VOCABULARIES = {kind.__name__: kind for kind in (data.Vocabulary, data.Words, data.Characters, data.Subwords)}
 TORCH_PARTS: dict[str, Any] = {
@@ -72,7 +78,7 @@ class Describer:
                     self.vocabularies.append(thing)
                 return {"vocabulary": self.vocabularies.index(thing)}
             case Pieces():
-                return {"pieces": base64.b64encode(thing.encoding).decode()}
+                return {"pieces 2": inner([base64.b64encode(thing.encoding).decode(), thing.words])}
             case Translator():
                 return {
                     "translator": inner(
@@ -166,7 +172,9 @@ class Builder:
             case "vocabulary", place:
                 return self.vocabularies[place]
             case "pieces", text:
-                return Pieces(base64.b64decode(text))
+                return Pieces(base64.b64decode(text), first_tokens.tokenise)
+            case "pieces 2", (text, words):
+                return Pieces(base64.b64decode(text), words)
             case "translator", fields:
                 return Translator(*fields)
             case "tagger", fields:

@@ -1,0 +1,15 @@
+"""The tokenisers that a model saved by 0.2.0 was trained with, and so keeps. They cut a word at a combining mark."""
+
+from labkit.data.scripts import PLAIN_TOKEN
+
+
+def tokenise(text: str) -> list[str]:
+    return PLAIN_TOKEN.findall(text.lower())
+
+
+def treebank_tokens(text: str) -> list[str]:
+    from nltk.tokenize import NLTKWordTokenizer
+
+    return [
+        token.replace("\ue000", "—") for token in NLTKWordTokenizer().tokenize(text.replace("—", "\ue000"))
+    ]

@@ -1,0 +1,176 @@
+"""Which columns of a tagged file hold the word, the tag and the numbering, judged from its first rows."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from labkit.data.readers.cells import Row
+from labkit.data.readers.lines import BadFile
+from labkit.data.readers.tables import TITLE_ROWS, Columns
+
+WORD_NAME = re.compile(r"words?|tokens?|form|wort|mot|palabra", re.I)
+TAG_NAME = re.compile(
+    r"(u|x|c)?pos([ _-]?tags?)?|(ner[ _-]?)?tags?|ner|labels?|wortart|[eé]tiquet(te|a)", re.I
+)
+SENTENCE_NAME = re.compile(r"sent(ence)?[ _-]?(#|id|idx|no|number)?", re.I)
+KNOWN_TAG = re.compile(  # Universal Dependencies, the Penn Treebank, and spans
+    r"ADJ|ADP|ADV|AUX|[CS]?CONJ|DET|INTJ|NOUN|NUM|PART|PRON|PROPN|PUNCT|SYM|VERB|X|CC|CD|P?DT|EX|FW|IN|JJ[RS]?|MD"
+    r"|NNP?S?|POS|PRP\$?|RB[RS]?|RP|TO|UH|VB[DGNPZ]?|WDT|WP\$?|WRB|O|[BIES]-[A-Z]+"
+)
+NUMBERING = re.compile(r"\D{0,12}\d+([-._:]\w?\d+)*\.?")
+
+
+class Layout(NamedTuple):
+    word: int
+    tag: int
+    start: int = 0  # the last line of the title and header
+    counter: int | None = None  # the column that counts a sentence's words
+    restarts: bool = False  # whether it starts again in each sentence
+    sentence: int | None = None  # the column that names the sentence
+
+
+def _column(rows: Sequence[Row], place: int) -> list[str]:
+    return [row.cells[place] for row in rows if place < len(row.cells)]
+
+
+def _is_numbering(cells: Sequence[str]) -> bool:
+    return all(NUMBERING.fullmatch(cell) for cell in cells if cell)
+
+
+def _is_numbers(cells: Sequence[str]) -> bool:
+    return _is_numbering(cells) and not any(cell[:1].isalpha() for cell in cells)
+
+
+def whole_number(cell: str) -> int | None:
+    """Also as a spreadsheet may write it: "3.0"."""
+    digits = cell.removesuffix(".0")
+    return int(digits) if digits.isdecimal() and len(digits) < 12 else None
+
+
+def _known(cells: Sequence[str]) -> float:
+    """The share of well-known tags, among the cells that have a letter."""
+    lettered = [cell for cell in cells if any(map(str.isalpha, cell))]
+    return sum(bool(KNOWN_TAG.fullmatch(cell)) for cell in lettered) / max(len(lettered), 1)
+
+
+def _is_lemma(words: Sequence[str], cells: Sequence[str]) -> bool:
+    alike = [
+        word[:2].lower() == cell[:2].lower() and not cell.isupper()
+        for word, cell in zip(words, cells, strict=False)
+        if word[:1].isalpha()
+    ]
+    return set(cells) <= {"_", "-"} or 2 * sum(alike) >= len(alike) > 0
+
+
+def doubt(words: Sequence[str], tags: Sequence[str]) -> str | None:
+    """Why these may not be words and their tags."""
+    few_words = len(words) >= 30 and 2 * len(set(words)) < len(set(tags))
+    capitals = (
+        all(word == word.upper() for word in words) and 2 * sum(map(str.isupper, words)) > len(words) > 2
+    )
+    if few_words or _known(words) > 0.7 > _known(tags) or (capitals and any(map(str.islower, tags))):
+        return "the tags seem to come before the words"
+    if 2 * sum(" " in tag for tag in tags) > len(tags):
+        return "a line seems to hold a whole sentence, where one word and its tag are expected"
+    if _is_lemma(words, tags) or (len(tags) >= 30 and len(set(tags)) > 0.8 * len(tags)):
+        return "the words seem to have no tags"
+    return None
+
+
+def _named_header(rows: Sequence[Row], columns: Columns | None) -> tuple[int, int, int] | None:
+    """The header's place among the rows, and the places of the word and the tag."""
+    names = [each.lower() for each in columns or () if isinstance(each, str)]
+    for index, (_, cells) in enumerate(rows[:TITLE_ROWS]):
+        lowered = [cell.lower() for cell in cells]
+        if columns and names:
+            if set(names) <= set(lowered):
+                word, tag = (lowered.index(c.lower()) if isinstance(c, str) else c - 1 for c in columns)
+                return index, word, tag
+            continue
+        words, tags = (
+            [i for i, c in enumerate(cells) if name.fullmatch(c)] for name in (WORD_NAME, TAG_NAME)
+        )
+        if words and tags:
+            return index, words[0], tags[0]
+        if len(cells) == len(rows[-1].cells) and all(cells):
+            break
+    return None
+
+
+def _resembles_a_header(first: Row, rest: Sequence[Row], tag: int) -> bool:
+    if len(rest) < 2 or tag >= len(first.cells) or (name := first.cells[tag]) in (tags := _column(rest, tag)):
+        return False
+    if KNOWN_TAG.fullmatch(name) or not any(map(str.isalpha, name)):
+        return False
+    return bool(
+        any(WORD_NAME.fullmatch(cell) or TAG_NAME.fullmatch(cell) for cell in first.cells)
+        or (name != name.upper() and all(each == each.upper() for each in tags))
+        or (_known(tags) == 1 and first.cells[0].isupper())
+        or (tag > 1 and _is_numbering(_column(rest, 0)) and not _is_numbering(first.cells[:1]))
+    )
+
+
+def _guess(rows: Sequence[Row], width: int) -> tuple[int, int]:
+    """The word follows any numbering, and its tag follows any lemma."""
+    word = 0
+    while word < width - 2 and _is_numbering(cells := _column(rows, word)):
+        following = _column(rows, word + 1)
+        if any(cells) and not _is_numbers(cells) and 2 * sum(map(str.isupper, following)) > len(following):
+            break  # words such as "B12", before their tags
+        word += 1
+    words = _column(rows, word)
+    return word, next((i for i in range(word + 1, width) if not _is_lemma(words, _column(rows, i))), word + 1)
+
+
+def _numberings(rows: Sequence[Row], before: int) -> tuple[int | None, bool, int | None]:
+    """Of the columns before the word: the one that counts words, whether it restarts, and the sentences' names."""
+    counter, restarts, sentence = None, False, None
+    for place in range(before):
+        cells = _column(rows, place)
+        numbers = [number for number in map(whole_number, cells) if number is not None]
+        steps = list(pairwise(numbers))
+        stays = 2 * sum(cell in (above, "") for above, cell in pairwise(cells)) >= len(cells) - 1 > 0
+        if stays and any(cells) and _is_numbering(cells):
+            sentence = place
+        elif 2 * len(numbers) > len(cells) and all(b == a + 1 or b <= min(a, 1) for a, b in steps):
+            counter, restarts = place, any(b <= a for a, b in steps)
+    return counter, restarts, sentence
+
+
+def find_layout(
+    path: str | Path, rows: Sequence[Row], width: int, columns: Columns | None, header: bool | None
+) -> Layout:
+    """`rows` have text, and most have `width` cells."""
+    where, names = f"{path}, line {rows[0].line}", []
+    if header is not False and (found := _named_header(rows, columns)):
+        index, word, tag = found
+        start, names, rows = rows[index].line, rows[index].cells, rows[index + 1 :]
+    elif columns and any(isinstance(each, str) for each in columns):
+        raise BadFile(f"{where}: no header names the columns {columns}.")
+    else:
+        start, rows = (rows[0].line, rows[1:]) if header else (0, rows)
+        word, tag = _guess(rows[1:] if len(rows) > 2 else rows, width)
+        asked = int(columns[1]) - 1 if columns else tag
+        if header is None and _resembles_a_header(rows[0], rows[1:], asked):
+            raise BadFile(
+                f"{where}: {', '.join(map(repr, rows[0].cells)):.80} could be a header or a word. "
+                "Pass header=True or header=False, or name the columns 'word' and 'tag'."
+            )
+        words, tags = _column(rows, word), _column(rows, tag)
+        why = doubt(words, tags) if tags else None
+        if len(words) > 2 and (_is_numbers(words) or (width > word + 2 and _is_numbers(tags))):
+            why = "there are numbers where the words or their tags should be"
+        if why and not columns:
+            raise BadFile(
+                f"{where}: {why}. Add a header that names the word and the tag, or give their columns, "
+                "as in columns=(2, 1)."
+            )
+    if columns and all(isinstance(each, int) for each in columns):
+        word, tag = (int(each) - 1 for each in columns)
+    if min(word, tag) < 0:
+        raise BadFile(f"{path}: columns are counted from 1.")
+    counter, restarts, sentence = _numberings(rows, min(word, tag))
+    sentence = next((i for i, name in enumerate(names) if SENTENCE_NAME.fullmatch(name)), sentence)
+    return Layout(word, tag, start, None if counter == sentence else counter, restarts, sentence)
