@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -143,10 +144,7 @@ def _words(lab: "Session") -> tuple[str, bool]:
 
 
 def report(lab: "Session") -> outputs.Illustration:
-    try:
-        words, is_done = (IN_THE_GRADER, False) if settings.in_the_grader() else _words(lab)
-    except KeyboardInterrupt:
-        words, is_done = "Stopped. Run this cell again to see where you stand.", False
+    words, is_done = (IN_THE_GRADER, False) if settings.in_the_grader() else _words(lab)
     return outputs.Illustration("status", words, outputs.banner(words, "#029e73" if is_done else "#0173b2"))
 
 
@@ -154,6 +152,8 @@ def hand_in(lab: "Session", out: str | Path | None) -> str:
     """The marking is another process's, since a notebook imports nothing of the grader."""
     if settings.in_the_grader():
         return IN_THE_GRADER
+    if not find_spec("nbformat"):
+        return f"Nothing was packed: this kernel lacks the grader's packages. Instead, {HOSTED}."
     kernel = Kernel.current()
     path, notebook, part = _find(kernel, lab.notebooks)
     if not (path and notebook and part):
@@ -177,6 +177,7 @@ def hand_in(lab: "Session", out: str | Path | None) -> str:
             encoding="utf-8",
             errors="replace",
         )
-    except KeyboardInterrupt:
-        return "Stopped. Run this cell again to hand in."
+    except KeyboardInterrupt as stop:
+        stop.add_note("Run this cell again to hand in.")
+        raise
     return done.stdout.strip()
