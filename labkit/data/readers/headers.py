@@ -51,7 +51,7 @@ def heads_pairs(first: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
     words = [set(cell.lower().split()) for cell in first]
     if 2 * sum(all(map(_is_name, row)) for row in rest) >= len(rest):
         return False
-    single = all(len(each) <= 1 for each in words)
+    single = all(len(each) <= 1 for each in words) and (len(rest) > 1 or not "".join(first).islower())
     return single or any(sounds) or (short and bool(set.intersection(*words)))
 
 
