@@ -55,7 +55,7 @@ class Guard:
         while True:
             time.sleep(0.01)
             with self._reminding:
-                if self.since != since or signal.getsignal(signal.SIGINT) is not self:
+                if self.since != since or self is not _handler():
                     return
                 self._reminded = True
                 if sys.platform == "win32":
@@ -92,17 +92,21 @@ def _is_library(file: str) -> bool:
     return file.startswith(_LIBRARIES) or "site-packages" in file or "dist-packages" in file
 
 
+def _handler() -> Any:
+    return signal.getsignal(signal.SIGINT)
+
+
 def guard() -> Guard | None:
     """The one in force: that of a notebook's cell, or of a `guarded` block."""
-    handler = signal.getsignal(signal.SIGINT)
+    handler = _handler()
     is_ours = isinstance(handler, Guard) and threading.current_thread() is threading.main_thread()
-    return handler if is_ours else None  # type: ignore[return-value]
+    return handler if is_ours else None
 
 
 @contextmanager
 def guarded(hold: float = 0.0) -> Iterator[Guard]:
     """Within this block, an interrupt waits for a safe moment, and for up to `hold` seconds for the block's end."""
-    outer, previous = guard(), signal.getsignal(signal.SIGINT)
+    outer, previous = guard(), _handler()
     own = outer or Guard(previous)
     catchable = callable(previous) or previous is signal.SIG_IGN
     installs = not outer and catchable and threading.current_thread() is threading.main_thread()
@@ -114,7 +118,7 @@ def guarded(hold: float = 0.0) -> Iterator[Guard]:
     finally:
         own.hold = before
         waited = (installs or (hold > 0 and not before)) and own.take()
-        if installs and signal.getsignal(signal.SIGINT) is own:
+        if installs and _handler() is own:
             signal.signal(signal.SIGINT, previous)
         if waited and not isinstance(sys.exception(), KeyboardInterrupt):
             own.previous(signal.SIGINT, None)

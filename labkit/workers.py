@@ -1,7 +1,8 @@
 """Run many jobs: here, or on an existing Dask cluster. Grading and repeated runs both go through this."""
 
+import threading
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import ExitStack
 from itertools import islice
 from typing import Any, TypeVar
@@ -31,10 +32,7 @@ def run_all(
     if workers == 1 and not scheduler:
         for key, job in jobs:
             future: Future = Future()
-            try:
-                future.set_result(function(job))
-            except Exception as error:
-                future.set_exception(error)
+            _settle(future, function, job, Exception)
             yield key, future
         return
     with ExitStack() as cleanup:
@@ -44,7 +42,7 @@ def run_all(
             _require_labkit(client)
             pool, workers = client.get_executor(pure=False), sum(client.nthreads().values())
         else:
-            pool = ThreadPoolExecutor(workers)
+            pool = _Threads()
         cleanup.callback(pool.shutdown, wait=False)
         running: dict[Future, K] = {}
         while running := running | {
@@ -55,6 +53,22 @@ def run_all(
                 _await_a_worker(client, scheduler, 4 * patience)  # a lost one may be starting again
             for future in done:
                 yield running.pop(future), future
+
+
+def _settle(future: Future, function: Callable[[Any], Any], job: Any, caught: type[BaseException]) -> None:
+    try:
+        future.set_result(function(job))
+    except caught as error:
+        future.set_exception(error)
+
+
+class _Threads(Executor):
+    """A thread for each job. Unlike a pool's, they do not keep the process waiting after Ctrl+C."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **_: Any) -> Future:
+        future: Future = Future()
+        threading.Thread(target=_settle, args=(future, function, *args, BaseException), daemon=True).start()
+        return future
 
 
 def _connect(address: str, seconds: float) -> Any:
