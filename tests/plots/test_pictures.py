@@ -31,7 +31,7 @@ def test_starter_data_marks_pictures():
     "ends", [(2, 6), (4.1, 4.2), (3, 3), (0.9, 1.1), (5, 5.00001), (0.02, 3), (1e-9, 1e6)]
 )
 def test_a_log_axis_has_tick_labels_whatever_its_range(ends):
-    (axes,) = plots.curves(training.History(losses=list(ends)), "Loss", log=True).axes
+    (axes,) = plots.curves(training.History(2, 2, losses=list(ends)), "Loss", log=True).axes
     low, high = axes.get_ylim()
     labels = {float(label.get_text()) for label in axes.get_yticklabels()}
     assert 3 <= len(labels) <= 9 and low * 0.999999 <= min(labels) and max(labels) <= high * 1.000001
