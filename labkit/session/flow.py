@@ -31,7 +31,7 @@ def following() -> Ledger | None:
 
 def follow() -> None:
     """Begin in this kernel, if there is one. The ledger outlasts a session, as the variables do."""
-    shell = get_ipython()
+    shell: Any = get_ipython()
     if shell and not hasattr(shell, "labkit_flow"):
         flow = shell.labkit_flow = Flow(shell.user_ns)
         shell.ast_transformers.append(flow)

@@ -7,12 +7,14 @@ import ast
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 from torch import nn
 
 from labkit import marks
+from labkit.context import Context
 from labkit.session import reads
 from labkit.session.holdings import MOST_ITEMS, Holdings, holdings, stamp
 from labkit.session.reads import ALL
@@ -164,9 +166,13 @@ class Ledger:
         self.step = None
 
     def _record(self, step: Step, completed: bool) -> None:
-        found, updates = self._of(step.node), {}
+        found = self._of(step.node)
+        updates: dict[str, dict[Any, Marks]] = {}
         sources = reads.sources(step.node) if completed else {}
         for name, value in list(self.namespace.items()):
+            if isinstance(value, Context | ModuleType):  # every statement reads these, and they are no result
+                updates[name] = {}
+                continue
             if name in sources or name not in step.values or value is not step.values[name]:
                 source = sources.get(name, step.node)
                 if name in sources and _has_rows(value):

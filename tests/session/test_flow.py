@@ -53,7 +53,7 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
     notebook = Notebook(shell)
-    notebook(FIRST, SET_UP, USE)
+    notebook(FIRST + "early = lab.use('lstm-forward', None)", SET_UP, USE)
     yield notebook
     shell.user_ns.clear()
     InteractiveShell.clear_instance()
@@ -162,6 +162,10 @@ def test_what_was_stopped_is_marked_until_its_cell_runs_through(run, apart):
     assert CUT not in run.table("score(done)")
     run("old = score(a)", "stop = False", cell)
     assert CUT not in run.table("score(a) + score(b)") and CUT in run.table("old")
+
+
+def test_a_part_borrowed_in_the_first_cell_marks_only_its_own_results(run):
+    assert "lstm-forward" in run.table("early is None") and "lstm-forward" not in run.table("1")
 
 
 def test_a_judged_run_and_a_caveat_put_in_by_hand_mark_everything(run):
