@@ -121,6 +121,8 @@ def _typeset(tex: str, display: bool) -> str:
     if not known or bare.count("{") != bare.count("}"):
         dollars = "$$" if display else "$"
         return f"<code>{escape(dollars + tex + dollars)}</code>"
+    for text in tree.iter("mtext"):
+        text.text = re.sub(r"\\([_%&#${}])", r"\1", text.text or "")
     return re.sub(r"&amp;(#x[0-9A-Fa-f]+;)", r"&\1", ElementTree.tostring(tree, encoding="unicode"))
 
 

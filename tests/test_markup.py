@@ -69,3 +69,7 @@ def test_nothing_active_is_left(markdown):
     tags = " ".join(re.findall(r"<[^>]*>", to_html(markdown)))
     assert not re.search(r"script|svg|img| on\w+=|style=\"top", tags)
     assert tags.count("<div") == tags.count("</div")
+
+
+def test_an_escaped_sign_in_a_formulas_text_loses_its_backslash():
+    assert "<mtext>input_size</mtext>" in to_html(r"$\text{input\_size}$")
