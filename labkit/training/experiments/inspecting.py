@@ -29,7 +29,7 @@ def all_attention(
     model: Any, text: str | Sequence[str], tokenizer: Any = None, merge: bool = True
 ) -> dict[str, AttentionMap]:
     """Each kind of attention that `model` has, on a sentence or a pair. A translator is made to write the second."""
-    texts = list(text) if isinstance(text, list | tuple) else [text]
+    texts: list[Any] = list(text) if isinstance(text, list | tuple) else [text]
     if len(texts) not in (1, 2) or not all(isinstance(each, str) for each in texts):
         raise LabkitError('Give one sentence, or a pair as ("the first", "the second").')
     if isinstance(model, Translator):
