@@ -129,7 +129,7 @@ def test_a_part_10a_needs_no_labkit_metadata(folder):
 def test_an_earlier_handout_keeps_what_it_asked_at_todays_points(folder, points):
     path = folder / "notebooks" / NAME
     worked = notebooks.read(path)
-    notebooks.write(from_dict({**worked, "cells": worked.cells[:-2]}), path)
+    notebooks.write(from_dict({**worked, "cells": worked.cells[:-3]}), path)
     hand_out(folder, "9a")
     earlier = parts.parse((folder.parent / "out" / NAME).read_bytes())
     worked.cells[4].metadata.nbgrader.points = points
