@@ -17,8 +17,10 @@ def _digest(content: bytes) -> str:
 
 
 def _recorded(path: Path) -> set[tuple[str, str]]:
+    if not path.exists():
+        return set()
     try:
-        record = json.loads(path.read_bytes()) if path.exists() else {"format": FORMAT, "files": []}
+        record = json.loads(path.read_bytes())
         if record["format"] == FORMAT:
             return {(str(name), str(digest)) for name, digest in record["files"]}
     except (ValueError, KeyError, TypeError):
