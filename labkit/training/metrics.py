@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from labkit import sheets
 from labkit.compat import torchtext_module
 from labkit.data.batching import Batches
-from labkit.data.scripts import composed, sacre_tokeniser
 from labkit.data.text import tokenise
+from labkit.data.tokens.scripts import composed, sacre_tokeniser
 from labkit.settings import LabkitError
 from labkit.training.loop import evaluate
 from labkit.training.translator import Translator

@@ -8,8 +8,8 @@ from typing import Any
 
 from labkit.data.batching import Batches
 from labkit.data.readers.vectors import read_vectors
-from labkit.data.scripts import composed
 from labkit.data.text import Vocabulary
+from labkit.data.tokens.scripts import composed
 from labkit.models.tagging import TaggingNetwork
 from labkit.training.loop import device_of, evaluating
 

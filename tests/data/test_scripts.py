@@ -7,8 +7,8 @@ import torch
 
 import labkit
 from labkit import data, models, plots, training
-from labkit.data import first_tokens
 from labkit.data.subwords import Pieces
+from labkit.data.tokens import first_tokens
 from labkit.settings import LabkitError
 
 HINDI, CHINESE = "बच्चे पार्क में खेल रहे हैं", "孩子们在公园里玩。"

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from labkit import data, models, settings
-from labkit.data import first_tokens
 from labkit.data.subwords import Pieces
 from labkit.data.text import tokens_and_gaps
+from labkit.data.tokens import first_tokens
 from labkit.models.heads import Embedding, TiedEmbedding
 from labkit.models.network import Network
 from labkit.models.pretrained import hub_tokens, word_tokens

@@ -1,6 +1,6 @@
 """The tokenisers that a model saved by 0.2.0 was trained with, and so keeps. They cut a word at a combining mark."""
 
-from labkit.data.scripts import PLAIN_TOKEN
+from labkit.data.tokens.scripts import PLAIN_TOKEN
 
 
 def tokenise(text: str) -> list[str]:
