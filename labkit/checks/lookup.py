@@ -9,11 +9,11 @@ from typing import Any
 
 from labkit import cell_marks, context, settings
 from labkit.check_files import CheckError, CheckFiles
-from labkit.checks import registry
+from labkit.checks import edited, registry
 from labkit.checks.cases import Cases, HeldBack
 from labkit.checks.own import OwnChecks
 from labkit.checks.registry import Exercise
-from labkit.checks.report import Report, Withheld
+from labkit.checks.report import Finding, Report, Withheld
 from labkit.checks.runner import examine
 from labkit.checks.trial import Failure, Trial
 
@@ -26,7 +26,8 @@ def check(name: str | Exercise, answer: Any, seed: int | None = None) -> Report:
     if task.name in conditions.withheld:
         return Withheld(task.name)
     report = examine(task, answer, conditions.seed if seed is None else seed)
-    return replace(report, cells=cell_marks.of(answer))
+    notes = (Finding("warning", "edited_module", words) for words in edited.warnings())
+    return replace(report, findings=(*report.findings, *notes), cells=cell_marks.of(answer))
 
 
 def exercise(name: str | Exercise) -> Exercise:

@@ -1,0 +1,50 @@
+"""A student's own modules that have changed on disk. Python imports a file once, so the kernel has the old code."""
+
+import os
+import sys
+from collections.abc import Iterator
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from labkit import settings
+
+
+def warnings() -> list[str]:
+    return [
+        f"{path.name} has been edited since this kernel imported it, so the old code is still in use. "
+        "Restart the kernel, and run the cells from the top."
+        for path, names in _own_modules()
+        if _differs(path, names)
+    ]
+
+
+def _own_modules() -> Iterator[tuple[Path, dict[str, Any]]]:
+    here = os.path.join(os.getcwd(), "")
+    installed = (settings.PACKAGE, Path(sys.prefix), Path(sys.base_prefix))
+    for module in list(sys.modules.values()):
+        loader = vars(module).get("__loader__") if type(module) is ModuleType else None
+        if type(loader) is SourceFileLoader and loader.name != "__main__" and loader.path.startswith(here):
+            path = Path(loader.path)
+            if "site-packages" not in path.parts and not any(map(path.is_relative_to, installed)):
+                yield path, vars(module)
+
+
+def _differs(path: Path, names: dict[str, Any]) -> bool:
+    """Whether a function or method, as it was imported, is no longer in the file."""
+    try:
+        on_disk = set(_within(compile(path.read_bytes(), path, "exec", dont_inherit=True)))
+    except (OSError, SyntaxError, ValueError):
+        return True
+    members = [each for value in names.values() if isinstance(value, type) for each in vars(value).values()]
+    functions = (each for each in (*names.values(), *members) if type(each) is FunctionType)
+    loaded = (getattr(getattr(each, "__wrapped__", each), "__code__", each.__code__) for each in functions)
+    return any(code.co_filename == str(path) and code not in on_disk for code in loaded)
+
+
+def _within(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _within(inner)
