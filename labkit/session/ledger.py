@@ -49,6 +49,7 @@ class Ledger:
         self.models: WeakKeyDictionary[nn.Module, Marks] = WeakKeyDictionary()
         self.trained: WeakSet[nn.Module] = WeakSet()
         self.known: list[str] = []  # every mark's words, in the order of their first use
+        self.exercises: dict[str, str] = {}  # by the words of a mark that is about one
         self.step: Step | None = None
         self.cell, self.runs = "", 0
 
@@ -64,6 +65,8 @@ class Ledger:
         """Mark whatever the running statement makes."""
         if words not in self.known:
             self.known.append(words)
+        if exercise:
+            self.exercises[words] = exercise
         if self.step:
             mark = Mark(words, self.cell, self.runs) if words == marks.CUT_SHORT else Mark(words)
             self.step.raised[mark] = exercise
@@ -71,6 +74,11 @@ class Ledger:
     def marks(self) -> list[str]:
         """Those of the running statement."""
         return self._words(self._of(self.step.node)) if self.step else []
+
+    def still_held(self) -> list[str]:
+        """Those of the notebook's variables, apart from IPython's record of old outputs."""
+        live = (name for name in self.namespace if name != "Out" and not name.startswith("_"))
+        return self._words(set().union(*(by for name in live for by in self.names.get(name, {}).values())))
 
     def marks_by_row(self, rows: Iterable[Any]) -> dict[Any, list[str]]:
         """Likewise for each row, where the statement is a plain call of `lab.figures`."""
@@ -169,11 +177,12 @@ class Ledger:
         found = self._of(step.node)
         updates: dict[str, dict[Any, Marks]] = {}
         sources = reads.sources(step.node) if completed else {}
+        bound = sources.keys() | (reads.counters(step.node) if completed else set())
         for name, value in list(self.namespace.items()):
             if isinstance(value, Context | ModuleType):  # every statement reads these, and they are no result
                 updates[name] = {}
                 continue
-            if name in sources or name not in step.values or value is not step.values[name]:
+            if name in bound or name not in step.values or value is not step.values[name]:
                 source = sources.get(name, step.node)
                 if name in sources and _has_rows(value):
                     updates[name] = {key: self._of(source, key) for key in value} or {ALL: self._of(source)}

@@ -77,6 +77,15 @@ def assigned_into(node: ast.AST) -> set[str]:
     return found
 
 
+def counters(node: ast.AST) -> set[str]:
+    """The variables of its loops, apart from those under a condition. A second run may end on the same objects."""
+    if not isinstance(node, ast.For | ast.With):
+        return set()
+    own = ast.walk(node.target) if isinstance(node, ast.For) else ()
+    names = {part.id for part in own if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
+    return names.union(*map(counters, node.body))
+
+
 def touched(node: ast.AST) -> list[Read]:
     return reads(node) + [(name, ALL) for name in assigned_into(node)]
 

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from IPython import get_ipython
 
-from labkit import checks, outputs, settings
+from labkit import checks, marks, outputs, settings
 from labkit.cell_marks import digest
 from labkit.check_files import CheckError
+from labkit.checks import edited
 from labkit.checks.runner import examine
+from labkit.session import flow
 from labkit.session.progress import brief, saved, standing
 from labkit.session.progress.asks import CHECK, Task
 from labkit.session.progress.brief import Brief
@@ -107,6 +109,12 @@ def _not_run(task: Task, notebook: Node | None, part: Brief) -> Item:
     return replace(item, note="as last saved; not run since the kernel started") if is_verdict else item
 
 
+def _held() -> dict[str, str]:
+    """The marks that results in this kernel still bear, each with its exercise if it has one."""
+    ledger = flow.following()
+    return {words: ledger.exercises.get(words, "") for words in ledger.still_held()} if ledger else {}
+
+
 def _words(lab: "Session") -> tuple[str, bool]:
     """The report, and whether all is done."""
     kernel = Kernel.current()
@@ -117,8 +125,13 @@ def _words(lab: "Session") -> tuple[str, bool]:
     live = [_item(task, kernel, lab.seed) for task in part.tasks]
     items = [item or _not_run(task, notebook, part) for task, item in zip(part.tasks, live, strict=True)]
     blank = None if notebook is None else standing.blank_questions(notebook, part)
-    now = Standing(items, part.questions, blank, standing.borrowed(list(lab.borrowed)))
+    held = _held()
+    lent = [*lab.borrowed, *(exercise for words, exercise in held.items() if marks.any_lent([words]))]
+    now = Standing(items, part.questions, blank, standing.borrowed(lent, items))
     steps = []
+    if changed := edited.warnings():
+        now.notes.extend(changed)
+        steps.append("restart the kernel, and run the cells from the top")
     if path is None or notebook is None:
         now.notes.append(
             "This notebook's file cannot be found, as on Colab, so your written answers were not read. "
@@ -134,6 +147,12 @@ def _words(lab: "Session") -> tuple[str, bool]:
     steps.append(now.next_step())
     if ready := [item.task.exercise for item in items if item.points and item.task.exercise in lab.borrowed]:
         steps.append(f"run `lab.use` for {ready[0]} again, without `borrow`, and the cells below it")
+    right = {item.task.exercise for item in items if item.state == "correct"} - lab.borrowed
+    if outdated := [
+        words for words, exercise in held.items() if exercise in right or words == marks.CUT_SHORT
+    ]:
+        now.notes.append(f"Results that were made earlier are still marked: {', '.join(outdated)}.")
+        steps.append("restart the kernel and run all cells, to make those results again")
     last = "save, and run `lab.hand_in()`" if path else f"look over your written answers, then {HOSTED}"
     lines = [
         f"Part {part.name}: {now.summary()}.",

@@ -173,3 +173,9 @@ def test_a_judged_run_and_a_caveat_put_in_by_hand_mark_everything(run):
     assert "T [a trial]" in run.table("1")
     run("lab.fresh = True")
     assert "sinusoidal-positions" in run.table("1")
+
+
+def test_a_loop_s_variable_loses_its_mark_though_it_ends_on_the_same_object(run):
+    loop = "for size in (1, 2):\n    made = part(2, 4)"
+    assert LENT in run(loop, "print(size)")
+    assert LENT not in run(FIX, USE, loop, "print(size)")

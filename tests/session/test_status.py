@@ -43,6 +43,15 @@ def test_a_student_s_sitting(tmp_path, capsys):
         run(home.source)
         assert "1 of 5" in run("lab.hand_in()") and path.with_suffix(".zip").exists()
 
+        use = f"lab.use({first.exercise!r}, {first.answer}"
+        run(f"part = {use}, borrow=True)\nresult = [part]")
+        assert f"though your own answer earns points: {first.exercise}." in run()
+        run(f"lab = labkit.start()\npart = {use})")
+        said = run()
+        assert f"still marked: labkit's own {first.exercise}." in said and "earns no points" in said
+        run("result = [part]")
+        assert "still marked" not in run()
+
         said = run(f"del {first.answer}\nlab.status()")
         assert "1 of 5" in said and "not run since" in said and "Next: run the cells from the top" in said
 

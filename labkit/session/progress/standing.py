@@ -139,14 +139,20 @@ def as_saved(notebook: Node, brief: Brief, task: Task) -> Item:
 
 def of_file(notebook: Node, brief: Brief) -> Standing:
     items = [as_saved(notebook, brief, task) for task in brief.tasks]
-    return Standing(items, brief.questions, blank_questions(notebook, brief), _borrowing(notebook))
+    return Standing(
+        items, brief.questions, blank_questions(notebook, brief), borrowed(_lent(notebook), items)
+    )
 
 
-def _borrowing(notebook: Node) -> list[str]:
+def _lent(notebook: Node) -> list[str]:
     shown = "\n".join(str(cell.outputs) for cell in notebook.cells)
-    return borrowed(re.findall(r"Going on with (?:labkit\\?'s own|a stand-in for) ([\w-]+)", shown))
+    return re.findall(r"(?:Going on with |\[|; )(?:labkit\\?'s own|a stand-in for) ([\w-]+)", shown)
 
 
-def borrowed(exercises: Sequence[str]) -> list[str]:
-    names = ", ".join(sorted(set(exercises)))
-    return [f"Borrowed in the results: {names}. A borrowed part earns no points."] if names else []
+def borrowed(exercises: Sequence[str], items: list[Item]) -> list[str]:
+    earning = {item.task.exercise for item in items if item.points}
+    notes = {
+        "Borrowed in the results: {}. A borrowed part earns no points.": set(exercises) - earning,
+        "Borrowed in the results, though your own answer earns points: {}.": set(exercises) & earning,
+    }
+    return [words.format(", ".join(sorted(names))) for words, names in notes.items() if names]
