@@ -33,5 +33,6 @@ def curves(histories: History | Mapping[str, History], title: str, log: bool = F
         label_log(axes.yaxis)
     axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     axes.grid(alpha=0.25)
-    axes.legend(fontsize=8)
+    if axes.lines:  # there are none if the first run was stopped
+        axes.legend(fontsize=8)
     return figure

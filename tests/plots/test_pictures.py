@@ -45,3 +45,8 @@ def test_a_token_that_the_font_lacks_is_given_by_its_place():
     )
     assert figure._repr_mimebundle_()
     assert [label.get_text() for label in figure.axes[0].get_yticklabels()] == ["é", "token 2"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_curves_of_no_run_give_no_warning():
+    assert not plots.curves({}, "Stopped", log=True).axes[0].get_legend()
