@@ -1,6 +1,7 @@
 """Corpora, readers, vocabularies and batches."""
 
 from labkit.data.batching import Batches
+from labkit.data.byte_pairs import BytePairs, byte_word_counts, byte_words
 from labkit.data.corpora.catalogue import Corpus, load
 from labkit.data.readers.sentences import read_labelled, read_parallel, read_text
 from labkit.data.readers.tagged import read_tagged
@@ -13,6 +14,7 @@ from labkit.data.text import BOS, EOS, PAD, UNK, Characters, Vocabulary, Words, 
 __all__ = [
     "BOS",
     "Batches",
+    "BytePairs",
     "Characters",
     "Corpus",
     "EOS",
@@ -22,6 +24,8 @@ __all__ = [
     "Vocabulary",
     "Words",
     "bit_strings",
+    "byte_word_counts",
+    "byte_words",
     "embedded_reber",
     "load",
     "read_labelled",

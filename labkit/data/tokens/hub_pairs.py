@@ -1,0 +1,41 @@
+"""A byte-level BPE of Hugging Face's, read as bytes, for a student's encoder to be held against."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import tokenizers
+
+from labkit import hub
+
+# Its files spell each byte as a character: a printable one as itself, and the others as those from 256 on.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
+
+
+def _as_bytes(token: str) -> bytes:
+    return bytes(code if code < 256 else _OTHERS[code - 256] for code in map(ord, token))
+
+
+class HubPairs:
+    """`merges` in their order, `ids` for each token, and the library's own `encode`."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer, model = tokenizer, json.loads(tokenizer.to_str())["model"]
+        self.merges = [(_as_bytes(left), _as_bytes(right)) for left, right in model["merges"]]
+        self.ids = {_as_bytes(token): index for token, index in model["vocab"].items()}
+
+    @classmethod
+    def from_hub(cls, name: str) -> "HubPairs":
+        """Fetches the tokeniser's one file. Raises OSError if that is neither in the local cache nor in reach."""
+        name = hub.full_name(name)
+        return cls(tokenizers.Tokenizer.from_pretrained(name, revision=hub.REVISIONS.get(name, "main")))
+
+    @classmethod
+    def trained(cls, texts: Iterable[str], size: int = 600) -> "HubPairs":
+        tokenizer = tokenizers.ByteLevelBPETokenizer()
+        tokenizer.train_from_iterator(texts, size, min_frequency=1, show_progress=False)
+        return cls(tokenizer)
+
+    def encode(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text).ids
