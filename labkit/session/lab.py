@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import uuid
 import weakref
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ from labkit import checks, data, marks, models, outputs, settings, stop_button
 from labkit.checks.runner import examine
 from labkit.context import Context
 from labkit.data.corpora import catalogue, own
+from labkit.data.tokens.hub_pairs import HubPairs
 from labkit.session import flow, tables
 from labkit.session.claims import Claim, truth
 from labkit.session.earlier import answers, copies_of
@@ -118,19 +119,14 @@ class Session(Context):
 
     def pretrained(self, name: str, texts: Iterable[str]) -> models.Pretrained:
         """A model from the Hugging Face hub or, failing that, a tiny untrained one for the words of `texts`."""
-        why = "The smoke budget downloads nothing."
-        if self.budget != "smoke":
-            try:
-                return models.Pretrained.from_hub(name)
-            except OSError as error:
-                why = f"It could not be fetched from the Hugging Face hub ({str(error).splitlines()[0]})"
-                if not self.starter_allowed:
-                    raise settings.LabkitError(f"{name} is needed. {why}") from None
-        self._announce(
-            "untrained stand-in model",
-            f"A TINY UNTRAINED MODEL stands in for {name}. {why} Everything runs, but shows nothing of pretraining.",
-        )
-        return models.Pretrained.untrained(name, texts)
+        stand_in = "untrained stand-in model", "A TINY UNTRAINED MODEL"
+        found = self._from_hub(name, models.Pretrained.from_hub, *stand_in)
+        return found or models.Pretrained.untrained(name, texts)
+
+    def pretrained_merges(self, name: str, texts: Iterable[str]) -> HubPairs:
+        """A hub model's byte-level BPE, without its weights, or failing that a tiny one learnt from `texts`."""
+        found = self._from_hub(name, HubPairs.from_hub, "stand-in tokeniser", "A TINY TOKENISER")
+        return found or HubPairs.trained(texts)
 
     def use(
         self, exercise: str | checks.Exercise, answer: Any, borrow: bool = False, *, stand_in: Any = None
@@ -234,6 +230,22 @@ class Session(Context):
         from labkit.session import status
 
         print(status.hand_in(self, out))
+
+    def _from_hub(self, name: str, fetch: Callable[[str], T], caveat: str, stand_in: str) -> T | None:
+        """What `fetch` gives, or None once the reader has been told of the stand-in."""
+        why = "The smoke budget downloads nothing."
+        if self.budget != "smoke":
+            try:
+                return fetch(name)
+            except OSError as error:
+                why = f"It could not be fetched from the Hugging Face hub ({str(error).splitlines()[0]})"
+                if not self.starter_allowed:
+                    raise settings.LabkitError(f"{name} is needed. {why}") from None
+        self._announce(
+            caveat,
+            f"{stand_in} stands in for {name}. {why} Everything runs, but shows nothing of pretraining.",
+        )
+        return None
 
     def _go_on(self, task: checks.Exercise, answer: Any, verdict: str, remedy: str, stand_in: Any) -> Any:
         lent = task.reference if stand_in is None else stand_in

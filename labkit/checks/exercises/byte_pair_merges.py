@@ -4,7 +4,7 @@ import inspect
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -39,6 +39,8 @@ class Rule:
     merge: Merge = steps.merge_pair
     spell: Callable[[bytes], Tokens] = steps.spell
     choose: Callable[..., int] = max
+    overwrites: bool = False
+    """Whether words that a mistake has made alike keep only the last one's count."""
 
     def replay(self, words: Words, merges: list[Pair]) -> Iterator[Mapping[Pair, int]]:
         """The counts before each merge, and after the last."""
@@ -46,10 +48,10 @@ class Rule:
         for pair in [*merges, None]:
             totals: Counter[Tokens] = Counter()
             for tokens, times in spelt:
-                totals[tokens] += times
+                totals[tokens] = times if self.overwrites else totals[tokens] + times
             yield self.count(totals)
             if pair:
-                spelt = [(self.merge(tokens, pair), times) for tokens, times in spelt]
+                spelt = [(self.merge(tokens, pair), times) for tokens, times in totals.items()]
 
     def objection(self, words: Words, merges: list[Pair]) -> str | None:
         for step, (pair, counts) in enumerate(zip(merges, self.replay(words, merges), strict=False), 1):
@@ -60,6 +62,9 @@ class Rule:
                     f"{counts.get(pair, 0)}, and the highest is {best}"
                 )
         return None
+
+    def explains(self, runs: list[tuple[Words, list[Pair]]]) -> bool:
+        return not any(self.objection(*run) for run in runs)
 
 
 def _characters(word: bytes) -> Tokens:
@@ -144,34 +149,45 @@ def _learn(trial: Trial, words: Words, n: int) -> list[Pair]:
 
 def _diagnose(runs: list[tuple[Words, list[Pair]]]) -> tuple[str, str]:
     for tag, rule, text in WRONG:
-        if not any(rule.objection(*run) for run in runs):
+        if rule.explains(runs) or replace(rule, overwrites=True).explains(runs):
             return tag, text
     words, merges = next(run for run in runs if Rule().objection(*run))
     seen = f"For {str(words)[:400]}, {Rule().objection(words, merges)}."
-    if all(len(left + right) == 2 for _, merges in runs for left, right in merges):
-        return (
-            "counted_once",
-            f"{seen} No merge of yours uses a new token. Do you count again after each merge?",
+    tag, hint = next(_symptoms(runs), ("not_most_frequent", ""))
+    return tag, f"{seen} {hint}".strip()
+
+
+def _symptoms(runs: list[tuple[Words, list[Pair]]]) -> Iterator[tuple[str, str]]:
+    """What the merges themselves suggest, when no known rule gives them. The surest signs come first."""
+    made = [(words, left + right) for words, merges in runs for left, right in merges]
+    strays = [(words, token) for words, token in made if not any(token in word for word in words)]
+    if all(not any(token) for _, token in made):
+        yield (
+            "ints_for_bytes",
+            "Your tokens are all zeros. `bytes(3)` is three zero bytes, unlike `bytes([3])`.",
         )
-    if any(len(set(merges)) < len(merges) for _, merges in runs):
-        return (
-            "stale_counts",
-            f"{seen} Some pairs win twice. Are counts from before a merge still there after it?",
+    if any(set(token) - set(b"".join(words)) for words, token in strays):
+        yield (
+            "end_of_word_mark",
+            "Your tokens hold bytes that no word has. Byte-level BPE adds no mark to a word.",
         )
-    if any(
-        not any(left + right in word for word in words) for words, merges in runs for left, right in merges
-    ):
-        return (
-            "across_words",
-            f"{seen} Some of your tokens are in no word. Treat each word by itself, as it is.",
-        )
-    return "not_most_frequent", seen
+    if strays:
+        yield "across_words", "Some of your tokens are in no word. Treat each word by itself."
+    if all(len(token) == 2 for _, token in made):
+        yield "counted_once", "No merge of yours uses a new token. Do you count again after each merge?"
+    replays = [list(zip(merges, Rule().replay(words, merges), strict=False)) for words, merges in runs]
+    if all(counts and pair == max(counts) for replay in replays for pair, counts in replay):
+        yield "counts_unused", "You take the pair that sorts last. `max` of a dictionary compares its keys."
+    if all(
+        counts.get(pair) == max(counts.values()) for replay in replays for pair, counts in replay[:1]
+    ) and any(pair not in counts for replay in replays for pair, counts in replay):
+        yield "stale_counts", "You merge pairs that are no longer there. Do your counts follow every merge?"
 
 
 def _probe(trial: Trial) -> None:
     cases = _cases()
     runs = [(words, _learn(trial, words, n)) for words, n in cases]
-    rule = next((rule for rule in RIGHT if not any(rule.objection(*run) for run in runs)), None)
+    rule = next((rule for rule in RIGHT if rule.explains(runs)), None)
     if rule is None:
         raise Failure(*_diagnose(runs))
     for (words, n), (_, merges) in zip(cases, runs, strict=True):

@@ -237,7 +237,7 @@ def _probe_encode(trial: Trial) -> None:
         "staa",
         "tower",
         "nownono",
-        "tatast",
+        "stata",
         "néé€",
     ]
     cases = [(word.encode(), merges, join) for word in words] + [(b"low", [], join)]

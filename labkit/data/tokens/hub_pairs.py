@@ -4,8 +4,6 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-import tokenizers
-
 from labkit import hub
 
 # Its files spell each byte as a character: a printable one as itself, and the others as those from 256 on.
@@ -28,11 +26,15 @@ class HubPairs:
     @classmethod
     def from_hub(cls, name: str) -> "HubPairs":
         """Fetches the tokeniser's one file. Raises OSError if that is neither in the local cache nor in reach."""
+        import tokenizers
+
         name = hub.full_name(name)
         return cls(tokenizers.Tokenizer.from_pretrained(name, revision=hub.REVISIONS.get(name, "main")))
 
     @classmethod
     def trained(cls, texts: Iterable[str], size: int = 600) -> "HubPairs":
+        import tokenizers
+
         tokenizer = tokenizers.ByteLevelBPETokenizer()
         tokenizer.train_from_iterator(texts, size, min_frequency=1, show_progress=False)
         return cls(tokenizer)
