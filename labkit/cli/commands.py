@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -19,18 +20,36 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot spell
     try:
-        from labkit.course import Course
+        return _explained(arguments)
+    except BrokenPipeError:  # whatever was reading, such as `head`, has had enough
+        for stream in (sys.stdout, sys.stderr):  # or Python complains as it flushes them
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return 1
 
-        args = parser().parse_args(arguments)
-        args.budget = args.budget or settings.budget()
-        with interrupts.guarded():
-            return args.action(args, Course.open(args.course) if args.course else Course.built_in())
+
+def _explained(arguments: Sequence[str] | None) -> int:
+    try:
+        return _run(arguments)
     except settings.LabkitError as error:
         print(f"labkit: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
+    except BrokenPipeError:
+        raise
     except OSError as error:
         print(f"labkit: {error.filename or 'error'}: {error.strerror}.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("labkit: interrupted.", file=sys.stderr)
         return 1
+
+
+def _run(arguments: Sequence[str] | None) -> int:
+    try:
+        with interrupts.guarded():
+            from labkit.course import Course
+
+            args = parser().parse_args(arguments)
+            args.budget = args.budget or settings.budget()
+            return args.action(args, Course.open(args.course) if args.course else Course.built_in())
+    finally:
+        print(end="", flush=True)

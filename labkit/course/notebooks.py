@@ -11,7 +11,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from labkit import files, settings
-from labkit.course import hub_models
+from labkit.course import hub_models, runner
 
 CELL_SECONDS = {"smoke": 300, "lab": 1200, "full": None}
 
@@ -87,7 +87,7 @@ def execute(notebook: NotebookNode, environment: Mapping[str, str], folder: Path
     client.extra_arguments = ["--log-level=ERROR"]
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            client.execute(cwd=str(folder or scratch), env=dict(environment), cleanup_kc=True)
+            runner.run(client, cwd=str(folder or scratch), env=dict(environment))
         except CellExecutionError as error:
             return f"{error.ename}: {error.evalue}"
         except CellTimeoutError:

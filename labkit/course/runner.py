@@ -1,0 +1,35 @@
+"""Run an nbclient's notebook so that Ctrl+C ends it, and its kernel, at any moment."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import Any
+
+
+def run(client: Any, **options: Any) -> None:
+    """In the main thread, nbclient would take the signal for itself, and then fail as it tidied up twice."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            running = thread.submit(lambda: asyncio.run(_until(stop, client, options)))
+            while not wait([running], 0.1).done:  # Windows does not break into an endless wait
+                pass
+        finally:
+            stop.set()
+    running.result()
+
+
+async def _until(stop: threading.Event, client: Any, options: dict[str, Any]) -> None:
+    task = asyncio.ensure_future(client.async_execute(cleanup_kc=True, **options))
+    while not (task.done() or stop.is_set()):
+        await asyncio.wait([task], timeout=0.1)
+    if task.done():
+        task.result()
+        return
+    client.shutdown_kernel = "immediate"
+    task.cancel()
+    with suppress(Exception, asyncio.CancelledError):
+        await task
+    if client.km and client.km.has_kernel:  # it was still starting
+        await client.km.shutdown_kernel(now=True)
