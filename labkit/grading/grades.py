@@ -13,6 +13,7 @@ from labkit.grading import prose
 from labkit.grading.collect import attempts
 from labkit.grading.records import HandIn
 from labkit.grading.rows import Row
+from labkit.grading.running import doubts
 from labkit.settings import LabkitError
 
 FORMAT = 1
@@ -59,10 +60,16 @@ def _row(each: HandIn, course: Course, out: Path) -> Row:
         result = results.get(task.exercise, {"verdict": "failed", "mistakes": [], "message": message})
         row.exercises[task.exercise] = result | {"points": task.points * shares.get(result["verdict"], 0)}
     row.points = sum(result["points"] for result in row.exercises.values())
-    failed = [result["message"] for result in row.exercises.values() if result["verdict"] == "failed"]
-    if why := row.edition.fault or each.result.get("error") or " ".join(failed):
+    if why := row.edition.fault or each.result.get("error"):
         row.status, row.remark = "failed", why
         row.looks.append(f"the grader failed, through no fault of the student's: {row.remark}")
+    elif any(result["verdict"] == "failed" for result in row.exercises.values()):
+        faults = list(doubts.faults(results))
+        row.status = "failed"
+        row.remark = "Mend the check, and grade again." if faults else "Grade this hand-in again."
+        row.looks += [look for look in faults if look not in row.looks]
+        if new := [name for name in row.exercises if name not in results]:
+            row.looks.append(f"there is no mark yet for {', '.join(new)}")
     elif not (each.is_worked or row.points):
         row.looks.append("no exercise has been attempted; is this the right file?")
     return row

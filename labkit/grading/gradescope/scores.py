@@ -34,10 +34,9 @@ def _exercises(row: Row, public: Row | None) -> Iterator[Facts]:
 
 
 def _for_staff(row: Row) -> Iterator[Facts]:
-    reasons = [*row.looks, *([row.remark] if row.status == "failed" else [])]
+    reasons = list(row.looks)  # which give a failure's cause
     for exercise, result in row.exercises.items():
         reasons += [f"{exercise}: {tag}. {ADVICE[tag]}" for tag in result["mistakes"] if tag in ADVICE]
-        reasons.append(result.get("fault", ""))
     if any(reasons):
         yield test(f"{row.part}: needs a person", "\n".join(filter(None, reasons)), False, hidden=True)
 

@@ -18,13 +18,23 @@ DOUBTS = {
 }
 
 
-def about(results: Mapping[str, dict], own: Mapping[int, Outcome]) -> Iterator[str]:
-    """`own` is what became of the cells that the student wrote or changed."""
-    stuck = []
+def faults(results: Mapping[str, dict]) -> Iterator[str]:
+    """Each of the course's faults once, with the exercises that it left unmarked."""
+    spoilt: dict[str, list[str]] = {}
     for exercise, result in results.items():
         if result["verdict"] == "failed":
-            yield f"{exercise} is not marked, through the course's fault: {result['fault']}"
-        elif result["verdict"] != "correct":
+            spoilt.setdefault(result.get("fault") or result["message"], []).append(exercise)
+    for fault, exercises in spoilt.items():
+        verb = "are" if exercises[1:] else "is"
+        yield f"{', '.join(exercises)} {verb} not marked, through the course's fault: {fault}"
+
+
+def about(results: Mapping[str, dict], own: Mapping[int, Outcome]) -> Iterator[str]:
+    """`own` is what became of the cells that the student wrote or changed."""
+    yield from faults(results)
+    stuck = []
+    for exercise, result in results.items():
+        if result["verdict"] not in ("correct", "failed"):
             stuck.append(exercise)
             if doubt := result.get("doubt"):
                 yield f"{exercise} needs a person: {DOUBTS[doubt]}"
