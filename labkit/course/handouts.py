@@ -10,7 +10,8 @@ from urllib.parse import unquote
 
 from nbformat import NotebookNode
 
-from labkit.course import headings, pictures, sources
+from labkit import sources
+from labkit.course import headings, pictures
 from labkit.session.progress.asks import BEGIN, END, STUB, sealed
 from labkit.settings import LabkitError
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from nbformat import NotebookNode
 
-from labkit import files
-from labkit.course import handouts, headings, index, installer, sources
+from labkit import files, sources
+from labkit.course import handouts, headings, index, installer
 from labkit.course.parts import Part, part_of
 from labkit.course.updates.delivery import Delivery
 from labkit.settings import LabkitError, UsageError

@@ -14,7 +14,7 @@ from IPython.display import display
 from packaging.version import Version
 
 import labkit
-from labkit import checks, data, marks, models, outputs, settings, stop_button
+from labkit import checks, data, marks, models, outputs, settings, sources, stop_button
 from labkit.checks.runner import examine
 from labkit.context import Context
 from labkit.data.corpora import catalogue, own
@@ -42,6 +42,8 @@ def start(needs: str = "0.1") -> "Session":
     flow.follow()
     lab.checkpoints = None if lab.fresh else Path(".labkit-checkpoints").resolve()
     lab.reseed()
+    if stop_button.installed():  # in a kernel
+        sources.supply(Path.cwd())
     where = f"{settings.device()}, {torch.get_num_threads()} thread(s)"
     words = f"labkit {labkit.__version__}: {lab.budget} budget, seed {lab.seed}, {where}"
     display(outputs.Illustration("set-up", words))

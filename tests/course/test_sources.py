@@ -7,8 +7,8 @@ import stat
 
 import pytest
 
-from labkit import settings
-from labkit.course import Course, notebooks, sources
+from labkit import settings, sources
+from labkit.course import Course, notebooks
 
 WORKED = sorted(Course.built_in().notebooks.glob("*.ipynb"))
 PACKAGES = ("models", "training", "data")

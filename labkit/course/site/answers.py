@@ -8,8 +8,8 @@ from html import unescape
 
 from nbformat import NotebookNode
 
-from labkit import outputs
-from labkit.course import handouts, sources
+from labkit import outputs, sources
+from labkit.course import handouts
 from labkit.course.parts import Part
 from labkit.course.site.cells import COLOUR
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import nbformat
 from nbformat.v4 import new_markdown_cell, new_notebook
 
-from labkit import settings, templating
-from labkit.course import Course, index, release, sources
+from labkit import settings, sources, templating
+from labkit.course import Course, index, release
 from labkit.course.parts import part_of
 from labkit.course.site import answers, folder
 from labkit.course.site.pages import Page, search_entries

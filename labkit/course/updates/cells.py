@@ -7,7 +7,8 @@ from urllib.parse import unquote
 
 from nbformat import NotebookNode
 
-from labkit.course import pictures, sources
+from labkit import sources
+from labkit.course import pictures
 from labkit.course.handouts import STUB
 from labkit.course.updates import names, notes, text
 from labkit.course.updates.pairing import is_answer

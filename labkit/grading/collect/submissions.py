@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from labkit.course import Course, sources
+from labkit import sources
+from labkit.course import Course
 from labkit.course.parts import Part
 from labkit.grading import parts
 from labkit.grading.collect import helpers, lookalikes, names, owners, packed

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from labkit import settings, sheets
-from labkit.course import Course, sources
+from labkit import settings, sheets, sources
+from labkit.course import Course
 from labkit.course.parts import Part
 from labkit.grading import parts
 from labkit.grading.copying import pieces

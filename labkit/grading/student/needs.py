@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from labkit import settings
-from labkit.course import sources
+from labkit import settings, sources
 from labkit.grading import cells
 from labkit.grading.collect.unpack import LITTER
 from labkit.session.earlier import copies_of

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from labkit import files, settings
@@ -39,3 +40,13 @@ def copy_lesson(folder: Path) -> Iterator[str]:
             copy.write_bytes(original.read_bytes())
             copy.chmod(0o444)
     files.write_text(record, "\n".join(sorted(ours)))
+
+
+def supply(folder: Path) -> None:
+    """Give the lesson to a hand-out that links to it but came alone, as from the site."""
+    link = f"]({FOLDER}/".encode()
+    with suppress(OSError):  # a folder that cannot be written to only goes without
+        if not (folder / FOLDER).exists() and any(
+            link in path.read_bytes() for path in folder.glob("*.ipynb")
+        ):
+            list(copy_lesson(folder))
