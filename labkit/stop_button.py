@@ -1,13 +1,16 @@
 """Stop, in a notebook: it waits for a safe moment, ends the cell, and says in one line what was kept."""
 
 import signal
+import sys
 import threading
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from IPython import get_ipython
 
 from labkit import interrupts
+from labkit.stopped_cells import StoppedCells
 
 
 class StopButton:
@@ -17,6 +20,7 @@ class StopButton:
         self.shell = shell
         self.models: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # each one's way back to its start
         self.finished: dict[str, Any] = {}  # runs and trials, by a hash of their experiment
+        self.stopped = StoppedCells(shell)
 
     def __call__(self, _info: Any = None) -> None:
         """Before each cell. The kernel sets its own handler again after it."""
@@ -30,6 +34,9 @@ class StopButton:
         if guard and guard.take() and result and result.success:
             result.error_in_exec = KeyboardInterrupt()
             _say(self.shell, KeyboardInterrupt, result.error_in_exec, None)
+        with suppress(Exception):  # IPython would print it, in the student's cell
+            if advice := self.stopped.advice(result):
+                print(advice, file=sys.stderr)
 
 
 def _say(shell: Any, kind: type, stop: Any, traceback: Any, tb_offset: int | None = None) -> None:

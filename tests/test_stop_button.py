@@ -3,6 +3,7 @@
 import hashlib
 import os
 import random
+import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -64,6 +65,13 @@ class Notebook:
         request = self.client.execute(code)
         shown = list(self._messages(request))
         assert self._status(request) == "ok", shown[-1]
+        return "".join(each.get("text", "") for each in shown).strip()
+
+    def fail(self, code):
+        """What is printed under the error."""
+        request = self.client.execute(code, stop_on_error=False)
+        shown = list(self._messages(request))
+        assert self._status(request) == "error"
         return "".join(each.get("text", "") for each in shown).strip()
 
     def stop(self, code, within, after=0.0, tail="import time; time.sleep(60)"):
@@ -244,3 +252,23 @@ download.manifest = lambda: {{"toy": [file]}}
             assert {path.name for path in target.parent.glob("*")} <= {"toy.lock"}
         notebook.run("download.fetch('toy'); assert file.is_present()")
         server.shutdown()
+
+
+def test_a_cell_that_needs_a_stopped_cells_work_names_it(notebook):
+    cell = "made = {}\nfor size in ('small', 'large'):\n    made[size] = size\n    time.sleep(pause)"
+    notebook.run("pause = 60\ndef larger():\n    return made['large']")
+    notebook.stop(cell, 0.01, 0.1, tail="")
+    notebook.run("lengths = {size: len(made[size]) for size in made}")
+    for later in ("made['large']", "lengths['large']", "larger()", "1 / (len(lengths) - 1)", "never_reached"):
+        assert re.match(r"Cell \[\d+\], which begins .* was stopped .* Run it again", notebook.fail(later))
+    assert not notebook.fail("{}['large']")
+    notebook.run("pause = 0")
+    notebook.run(f"print('begun', flush=True)\n{cell}\n")
+    assert not notebook.fail("made['huge']")
+
+
+def test_a_hand_out_that_came_alone_gets_the_lesson_that_it_links_to(notebook):
+    assert not (notebook.folder / "lesson").exists()
+    (notebook.folder / "1b.ipynb").write_text('["[loop.py](lesson/training/loop.py)"]', encoding="utf-8")
+    notebook.run("lab = labkit.start()")
+    assert (notebook.folder / "lesson/training/loop.py").is_file()
