@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -216,6 +216,23 @@ class Sheet:
             self.note(left + (column + 0.5) * width, top - 11, words)
         across, down = width * len(entries[0]), height * len(entries)
         return Shape(left + across / 2, top + down / 2, across, down)
+
+    def numbers(self, left: float, top: float, values: Iterable[Iterable[float]], **look: Any) -> Shape:
+        """A `grid` of numbers, to two decimal places at most."""
+        entries = [[f"{round(value, 2) + 0:g}".replace("-", "−") for value in row] for row in values]
+        return self.grid(left, top, entries, **look)
+
+    def bars(
+        self, left: float, floor: float, chances: dict[str, float], kinds: Sequence[Kind], scale: float = 120
+    ) -> None:
+        """A distribution, with each chance above its bar and each name below."""
+        self.line((left, floor), (left + 44 * len(chances), floor), colour=FAINT)
+        for index, ((name, chance), kind) in enumerate(zip(chances.items(), kinds, strict=True)):
+            x, height = left + 22 + 44 * index, scale * chance
+            if chance:
+                self.grid(x - 16, floor - height, [[""]], kind, (32, height))
+            self.text(x, floor - height - 10, f"{chance:.2f}" if chance else "0", size=12)
+            self.note(x, floor + 13, name)
 
     def key(self, follow: str = "", hidden: str = HIDDEN.meaning) -> "Sheet":
         self.used |= {FOCUS} if follow else set()
