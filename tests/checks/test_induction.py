@@ -242,6 +242,41 @@ def test_the_stub_of_a_context_manager_is_unanswered():
     assert check("replace-heads", define(stub)).verdict == "unanswered"
 
 
+PAIR = """
+def Answer(network, tokens, spare, cue, place):
+    clean = torch.hstack([tokens, tokens[:, 1 : cue + 1]])
+    corrupt = clean.clone()
+    corrupt[:, place] = spare
+    def measure(ids):
+        x = network(ids).last_hidden_state[:, -1] @ network.wte.weight.T
+        return (x[range(len(x)), tokens[:, cue + 1]] - x[range(len(x)), spare]).mean().item()
+    return clean, corrupt, measure
+"""
+
+
+@cases(
+    {
+        "scores": right(PAIR),
+        "log chances": right(PAIR, ("return (x", "x = x.log_softmax(1)\n        return (x")),
+        "a tensor, in a list": right(
+            PAIR, (".item()", ""), ("clean, corrupt, measure", "[clean, corrupt, measure]")
+        ),
+        "no copy": wrong("clean_changed", PAIR, (".clone()", "")),
+        "order": wrong("results_swapped", PAIR, ("clean, corrupt,", "corrupt, clean,")),
+        "short": wrong("wrong_repeat", PAIR, ("1 : cue + 1", "1:cue")),
+        "always B": wrong("wrong_place", PAIR, ("[:, place]", "[:, cue + 1]")),
+        "sign": wrong("wrong_sign", PAIR, ("return (x", "return -(x")),
+        "sum": wrong("sum_not_mean", PAIR, ("mean", "sum")),
+        "chances": wrong("not_logits", PAIR, ("return (x", "x = x.softmax(1)\n        return (x")),
+        "shifted": wrong("wrong_position", PAIR, (":, -1]", ":, -2]")),
+        "cue": wrong("cue_scored", PAIR, ("[:, cue + 1]", "[:, cue]")),
+        "clean only": wrong("argument_ignored", PAIR, ("network(ids)", "network(clean)")),
+    }
+)
+def test_patching_pair(case):
+    assert_judged("patching-pair", case)
+
+
 PATCH = """
 def Answer(network, clean, corrupt, measure, record, replace):
     z, high, low, found = record(network, clean), measure(clean), measure(corrupt), []

@@ -1,9 +1,8 @@
-"""Reaching inside a GPT-2: recording, replacing and patching its heads' outputs, and the logit lens."""
+"""Reaching inside a GPT-2: recording and replacing its heads' outputs, and the logit lens."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
-from itertools import product
 from typing import Any
 
 import torch
@@ -28,7 +27,7 @@ def _interrupt(*_: Any) -> None:
     raise _Interruption("the check raised this error on purpose")
 
 
-def _ids(trial: Trial, rows: int = 2) -> Tensor:
+def random_ids(trial: Trial, rows: int = 2) -> Tensor:
     return torch.randint(VOCABULARY, (rows, 7), generator=trial.generator)
 
 
@@ -52,7 +51,7 @@ def _tidy(trial: Trial, network: Any, tag: str, when: str) -> Iterator[None]:
             )
 
 
-def _judge(
+def expect_values(
     result: Any, right: Tensor, name: str, given: Iterable[Any], known: Iterable[Mistake], otherwise: str
 ) -> None:
     """Ends the check unless the result is right."""
@@ -77,7 +76,7 @@ def record_heads(network: Any, ids: Tensor) -> Tensor:
 
 def _probe_record(trial: Trial) -> None:
     network: Any = StandIn()
-    for ids in (_ids(trial), _ids(trial, 1)):
+    for ids in (random_ids(trial), random_ids(trial, 1)):
         right = record_heads(network, ids)
         joined = right.flatten(3)
         mixed = torch.stack([block.attn.c_proj(x) for block, x in zip(network.h, joined, strict=True)])
@@ -88,7 +87,7 @@ def _probe_record(trial: Trial) -> None:
         ]
         with _tidy(trial, network, "hooks_left", "after the call"):
             result = trial.call(trial.answer, network, ids)
-        _judge(
+        expect_values(
             result, right, "the outputs", [ids], known, "Those are not the inputs of each layer's `c_proj`."
         )
 
@@ -157,7 +156,7 @@ def _replace_mistakes(network: Any, ids: Tensor, heads: Sequence[Head], values: 
 
 
 def _probe_replace(trial: Trial) -> None:
-    network, ids, heads = StandIn(), _ids(trial), [(2, 3), (0, 2), (2, 0), (1, 1)]
+    network, ids, heads = StandIn(), random_ids(trial), [(2, 3), (0, 2), (2, 0), (1, 1)]
 
     def use(network: nn.Module, heads: list[Head], values: Tensor) -> Tensor | None:
         manager = trial.answer(network, heads, values)
@@ -186,82 +185,12 @@ def _probe_replace(trial: Trial) -> None:
                 )
         known = _replace_mistakes(network, ids, chosen, values) if chosen else ()
         text = f"With heads {chosen} and values of {describe(values)}, the network's output is not what it should be."
-        _judge(result, right, "the network's output", [ids], known, text)
+        expect_values(result, right, "the network's output", [ids], known, text)
     with _tidy(trial, network, "hooks_left_on_error", "after an error inside the `with`"):
         if not trial.call(passes_on, network, heads, values):
             trial.wrong(
                 "error_swallowed", "An error inside the `with` vanished. Tidy up, but let it pass on."
             )
-
-
-def patch_effects(
-    network: Any,
-    clean: Tensor,
-    corrupt: Tensor,
-    measure: Callable[[Tensor], float],
-    record: Callable[..., Tensor],
-    replace: Callable[..., AbstractContextManager[Any]],
-) -> Tensor:
-    outputs, high, low = record(network, clean), measure(clean), measure(corrupt)
-    patched = torch.zeros(outputs.size(0), outputs.size(3))
-    for layer, head in product(*map(range, patched.shape)):
-        with replace(network, [(layer, head)], outputs):
-            patched[layer, head] = measure(corrupt)
-    return (patched - low) / (high - low)
-
-
-def _probe_patching(trial: Trial) -> None:
-    network, clean = StandIn(), _ids(trial)
-    corrupt = clean.clone()
-    corrupt[:, 2:5] = (clean[:, 2:5] + 1) % VOCABULARY
-    towards = (network(clean).last_hidden_state - network(corrupt).last_hidden_state)[:, -1]
-    towards = 3 * towards / towards.square().sum()  # so the gap is 3, and never near 0
-
-    def measure(ids: Tensor) -> float:
-        return float((network(ids).last_hidden_state[:, -1] * towards).sum())
-
-    tools = measure, record_heads, replace_heads
-    right, low = patch_effects(network, clean, corrupt, *tools), measure(corrupt)
-
-    def known() -> Iterator[Mistake]:
-        yield (
-            "nothing_patched",
-            0 * right,
-            "Every effect is 0. Do you record the clean input, and measure inside the `with`?",
-        )
-        yield "clean_measured", 0 * right + 1, "Every effect is 1. Which input should run with the patch?"
-        unscaled = "You return the patched measure, or its change, and not its share of the gap."
-        yield "not_normalised", 3 * right, unscaled
-        yield "not_normalised", 3 * right + low, unscaled
-        baseline = "A head that changes nothing should get 0, and one that restores the clean measure 1."
-        for values in (1 - right, right - 1, -right):
-            yield "wrong_baseline", values, baseline
-        backwards = patch_effects(network, corrupt, clean, *tools)
-        for values in (backwards, 1 - backwards):
-            yield (
-                "patched_backwards",
-                values,
-                "You put corrupt outputs into the clean run. That asks another question.",
-            )
-        heads, outputs, growing = list(product(range(LAYERS), range(HEADS))), record_heads(network, clean), []
-        for end in range(len(heads)):
-            with replace_heads(network, heads[: end + 1], outputs):
-                growing.append((measure(corrupt) - low) / 3)
-        yield (
-            "patches_pile_up",
-            torch.tensor(growing).view_as(right),
-            "Each head is patched along with all those before it.",
-        )
-
-    result = trial.call(trial.answer, network, clean, corrupt, *tools)
-    _judge(
-        result,
-        right,
-        "the effects",
-        [clean],
-        known(),
-        "Those are not the shares that each head restores alone.",
-    )
 
 
 def logit_lens(network: Any, ids: Tensor) -> Tensor:
@@ -271,7 +200,7 @@ def logit_lens(network: Any, ids: Tensor) -> Tensor:
 
 def _probe_lens(trial: Trial) -> None:
     network = StandIn()
-    for ids in (_ids(trial), _ids(trial, 1)):
+    for ids in (random_ids(trial), random_ids(trial, 1)):
         right, table = logit_lens(network, ids), network.wte.weight.T
         streams = torch.stack(network(ids, output_hidden_states=True).hidden_states)[:, :, -1]
         plain = torch.cat([nn.functional.layer_norm(streams[:-1], [WIDTH]), streams[-1:]])
@@ -299,7 +228,7 @@ def _probe_lens(trial: Trial) -> None:
             ("not_logits", right.log_softmax(2), chances),
         ]
         result = trial.call(trial.answer, network, ids)
-        _judge(
+        expect_values(
             result,
             right,
             "the scores",
@@ -317,11 +246,5 @@ REPLACE = Exercise(
     "context manager (network, heads, values (layers,B,T,H,d))",
     replace_heads,
     _probe_replace,
-)
-PATCH = Exercise(
-    "patch-heads",
-    "function (network, clean, corrupt, measure, record, replace) -> (layers,H)",
-    patch_effects,
-    _probe_patching,
 )
 LENS = Exercise("logit-lens", "function (network, ids (B,T)) -> (layers+1,B,V)", logit_lens, _probe_lens)
