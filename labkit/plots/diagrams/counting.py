@@ -17,7 +17,7 @@ def bpe_merging() -> Sheet:
         best = max(pairs, key=pairs.__getitem__)
         sheet.heading(left + 60, 58, f"after merge {step}" if step else "spelt in bytes")
         for row, (word, times) in enumerate(words.items()):
-            x, y = left, 92 + 34 * row
+            x, y = float(left), 92 + 34 * row
             sheet.note(left - 8, y, f"{times} ×", "right")
             for token in word.split():
                 kind = FOCUS if " ".join(best) in word and token in best else DATA

@@ -61,10 +61,10 @@ def adamw_step() -> Sheet:
         sheet.chain(mean, fair, ratio)
     shrink = sheet.box(250, 216, "× (1 − lr × weight_decay)", FOCUS, 210, 32)
     minus = sheet.circle(640, 216, "−")
-    sheet.chain(sheet.box(54, 216, "weight\n$p$", DATA, 76, 46), shrink)
+    sheet.chain(sheet.box(54, 216, "weight\nθ", DATA, 76, 46), shrink)
     sheet.arrow(shrink, minus, label="the decay never enters m or v", colour=FOCUS.edge, width=2.5)
     sheet.arrow(ratio, minus, label="× lr")
-    sheet.arrow(minus, sheet.box(740, 216, "the new\n$p$", DATA, 84, 46))
+    sheet.arrow(minus, sheet.box(740, 216, "the new\nθ", DATA, 84, 46))
     gradients = np.array([[50, 50, 50, 50], [0.02, 0.02, 0.02, 0.02], [5, -5, 5, -5]])
     ages = np.arange(4)[::-1]
     m = np.average(gradients, axis=1, weights=0.9**ages)

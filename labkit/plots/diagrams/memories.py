@@ -11,7 +11,7 @@ def linear_attention_state() -> Sheet:
     v, cell = np.array([[3, 0], [0, 3], [6, 3]]), (36, 24)
     matches = np.tril(q @ k.T)
     sheet.group(16, 44, 784, 184, "All at once, as attention", DATA)
-    steps = [f"t = {t}" for t in range(len(q))]
+    steps = [f"t = {t + 1}" for t in range(len(q))]
     for left, name, values in ((72, "φ(q)", q), (164, "φ(k)", k), (256, "v", v)):
         sheet.numbers(left, 98, values, cell=cell, rows=steps * (name == "φ(q)"))
         sheet.note(left + 36, 84, name)
@@ -56,10 +56,10 @@ def parallel_scan() -> Sheet:
     )
     for level in range(4):
         y, reach = 94 + 94 * level, 2**level
-        sheet.note(16, y, f"round {level}:\nshift {reach // 2}" if level else "at first", "left")
+        sheet.note(16, y, f"round {level}:\nback {reach // 2}" if level else "at first", "left")
         for t in range(len(a)):
             x, first, followed = 128 + 88 * t, max(t - reach + 1, 0), (t + 1) % reach == 0
-            run = f"step {t}" if first == t else f"{first} to {t}"
+            run = f"step {t + 1}" if first == t else f"{first + 1} to {t + 1}"
             words = f"{run}\n({a[t]:g}, {b[t]:g})"
             sheet.grid(x - 40, y - 21, [[words]], FOCUS if followed else DATA, (80, 42))
             for later in (t, t + reach) if level < 3 else ():
@@ -69,7 +69,7 @@ def parallel_scan() -> Sheet:
                     end = 128 + 88 * later - 20 * (later > t), y + 71
                     sheet.arrow((x, y + 21), end, colour=colour, width=width)
         a[reach:], b[reach:] = a[reach:] * a[:-reach], a[reach:] * b[:-reach] + b[reach:]
-    sheet.note(436, 412, "Every run now starts at step 0, so each b is that step's h.")
+    sheet.note(436, 412, "Every run now starts at step 1, so each b is that step's h.")
     rule = r"earlier $(a_1, b_1)$, then later $(a_2, b_2)$, make $(a_2 a_1,\ a_2 b_1 + b_2)$"
     sheet.box(436, 446, rule, FIXED, 440, 32)
     return sheet.key(follow="how the last step gathers all eight")

@@ -44,7 +44,7 @@ def lora_adapter() -> Sheet:
 
 def answer_only_loss() -> Sheet:
     sheet = Sheet("The model reads the prompt and the answer, but is marked on the answer alone", 370)
-    examples = (("<s> 7 2 5 =", "2 5 7 </s>"), ("<s> 9 4 =", "4 9 </s>"))
+    examples = (("sort 7 2 5 =", "2 5 7 ."), ("sort 9 4 =", "4 9 ."))
     length = max(len(f"{prompt} {answer}".split()) for prompt, answer in examples) - 1
     for row, example in enumerate(examples):
         prompt, answer = (part.split() for part in example)
