@@ -21,9 +21,11 @@ class StopButton:
         self.models: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # each one's way back to its start
         self.finished: dict[str, Any] = {}  # runs and trials, by a hash of their experiment
         self.stopped = StoppedCells(shell)
+        self.stop: BaseException | None = None  # what ended the latest cell, until another begins
 
     def __call__(self, _info: Any = None) -> None:
         """Before each cell. The kernel sets its own handler again after it."""
+        self.stop = None
         handler = signal.getsignal(signal.SIGINT)
         if handler is signal.default_int_handler and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, interrupts.Guard(handler))
@@ -31,9 +33,16 @@ class StopButton:
     def after_cell(self, result: Any) -> None:
         """A Stop that is still waiting fails the cell, so that the cells queued behind it do not run."""
         guard = interrupts.guard()
-        if guard and guard.take() and result and result.success:
-            result.error_in_exec = KeyboardInterrupt()
-            _say(self.shell, KeyboardInterrupt, result.error_in_exec, None)
+        waiting = guard and guard.take()
+        if not result:
+            return
+        # A magic such as `%%capture` runs a cell within a cell, and takes no notice of how that ended.
+        within = self.stop if result.info.raw_cell.lstrip().startswith("%%") else None
+        if (waiting or within) and result.success:
+            result.error_in_exec = within or KeyboardInterrupt()
+            if not within:
+                _say(self.shell, KeyboardInterrupt, result.error_in_exec, None)
+        self.stop = result.error_in_exec if isinstance(result.error_in_exec, KeyboardInterrupt) else None
         with suppress(Exception):  # IPython would print it, in the student's cell
             if advice := self.stopped.advice(result):
                 print(advice, file=sys.stderr)

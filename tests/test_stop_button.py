@@ -74,9 +74,9 @@ class Notebook:
         assert self._status(request) == "error"
         return "".join(each.get("text", "") for each in shown).strip()
 
-    def stop(self, code, within, after=0.0, tail="import time; time.sleep(60)"):
+    def stop(self, code, within, after=0.0, tail="import time; time.sleep(60)", magic=""):
         """Press Stop once or twice in a cell that has another queued behind it, and return the line shown."""
-        request = self.client.execute(f"print('begun', flush=True)\n{code}\n{tail}")
+        request = self.client.execute(f"{magic}print('begun', flush=True)\n{code}\n{tail}")
         queued = self.client.execute("print('went on')")
         messages = self._messages(request)
         next(each for each in messages if "begun" in each.get("text", ""))
@@ -207,6 +207,13 @@ def test_a_stop_during_a_cells_last_import_lets_it_finish_and_ends_the_queue(not
     (library / "slow.py").write_text("import time\ntime.sleep(0.4)\nwhole = True\n")
     notebook.stop(f"sys.path.append({str(library)!r})\nimport slow", 0.05, 0.1, tail="")
     notebook.run("assert sys.modules['slow'].whole")
+
+
+@pytest.mark.parametrize("magic", ["%%time", "%%capture --no-stdout"])
+def test_a_stop_within_a_magic_ends_the_queue(notebook, magic):
+    notebook.stop("", 0.05, 0.05, magic=f"{magic}\n")
+    notebook.run("")
+    notebook.run(f"{magic}\npass")
 
 
 def test_a_students_endless_module_can_be_stopped(notebook):
