@@ -46,7 +46,7 @@ def activation_patching() -> Sheet:
         sheet.heading(x, 54, f"the {name} run")
         sheet.arrow(sheet.box(x, 84, f"`… A {token} … A`", DATA, 120), network)
         for layer in range(3):
-            sheet.note(x - 104, 142 + 48 * layer, f"layer {layer}", "left")
+            sheet.note(x - 104, 142 + 48 * layer, f"layer {layer + 1}", "left")
             for head in range(3):
                 chosen = index > 0 and (layer, head) == (1, 1)
                 sheet.box(x - 24 + 50 * head, 142 + 48 * layer, "", FOCUS if chosen else DATA, 40, 20)
@@ -78,7 +78,7 @@ def logit_lens() -> Sheet:
         x, last = 176 + 176 * depth, depth == len(streams) - 1
         state = sheet.box(x, 90, f"depth {depth}", DATA, 72)
         if not last:
-            sheet.chain(state, sheet.box(x + 88, 90, f"layer {depth}", LEARNT, 60), (x + 140, 90))
+            sheet.chain(state, sheet.box(x + 88, 90, f"layer {depth + 1}", LEARNT, 60), (x + 140, 90))
         scores = table @ (stream - stream.mean()) / stream.std()
         kinds = [[FOCUS if score == scores.max() else DATA for score in scores]]
         entries = [[f"{score:.1f}".replace("-", "−") for score in scores]]
