@@ -378,6 +378,7 @@ def judge(exercise, old="", new="", seed=0):
     names = {module.__name__.rpartition(".")[2]: module for module in (torch, nn, math, statistics, labkit)}
     names |= {"models": models, "data": labkit.data, "training": labkit.training, "Counter": Counter}
     names |= {"F": nn.functional, "Callable": Callable, "random": random, "Tensor": torch.Tensor}
+    names |= {"Rows": list, "END": 14}  # of lab 8c
     names = LAB_4 | names
     exec(source.replace(old, new), names)
     return labkit.check(exercise, names[name], seed=seed)
