@@ -1,6 +1,7 @@
 """Each worked notebook's answer, spoilt by one edit, must be told the right tag; rewritten, it must pass."""
 # ruff: noqa: E501
 
+import copy
 import math
 import random
 import statistics
@@ -378,7 +379,7 @@ def judge(exercise, old="", new="", seed=0):
     names = {module.__name__.rpartition(".")[2]: module for module in (torch, nn, math, statistics, labkit)}
     names |= {"models": models, "data": labkit.data, "training": labkit.training, "Counter": Counter}
     names |= {"F": nn.functional, "Callable": Callable, "random": random, "Tensor": torch.Tensor}
-    names |= {"Rows": list, "END": 14}  # of lab 8c
+    names |= {"Rows": list, "END": 14, "copy": copy}  # of lab 8c
     names = LAB_4 | names
     exec(source.replace(old, new), names)
     return labkit.check(exercise, names[name], seed=seed)
