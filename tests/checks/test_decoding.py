@@ -338,7 +338,13 @@ def test_the_references_write_hugging_faces_greedy_text():
     with torch.random.fork_rng():
         torch.manual_seed(0)
         config = GPT2Config(
-            vocab_size=19, n_positions=32, n_embd=12, n_layer=2, n_head=3, initializer_range=0.5
+            vocab_size=19,
+            n_positions=32,
+            n_embd=12,
+            n_layer=2,
+            n_head=3,
+            initializer_range=1.0,
+            tie_word_embeddings=False,
         )
         theirs = GPT2LMHeadModel(config).double().eval().requires_grad_(False)
     network, prompt = theirs.transformer, torch.tensor([[3, 1, 4, 1, 5]])

@@ -119,6 +119,7 @@ def Answer(probs, p):
         "unsorted": wrong("not_sorted", MASKED, (SORT, "probs.clone(), torch.arange(len(probs))")),
         "ascending": wrong("least_likely_kept", MASKED, (", descending=True", "")),
         "left sorted": wrong("left_sorted", MASKED, (BACK, "ranked")),
+        "totals": wrong("totals_returned", MASKED, ("ranked[drop] = 0", "ranked = totals * ~drop")),
         "gathered": wrong("unsorted_wrongly", MASKED, (BACK, "ranked.gather(0, order)")),
         "sorted mask": wrong("unsorted_wrongly", MASKED, (BACK, "probs * ~drop")),
         "not renormalised": wrong("not_renormalised", MASKED, (" / out.sum()", "")),

@@ -168,6 +168,11 @@ _CUTS = (
 )
 _PLACINGS = (
     _Step(_placed),
+    _Step(
+        lambda x, keep, order: _placed(x.cumsum(0), keep, order),
+        "totals_returned",
+        "You keep the right tokens, but give each its running total in place of its own probability.",
+    ),
     _Step(lambda x, keep, order: x * keep, "left_sorted", LEFT_SORTED),
     _Step(
         lambda x, keep, order: (x * keep)[order],

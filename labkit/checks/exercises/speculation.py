@@ -175,7 +175,8 @@ def _check_next(trial: Trial, case: Case, got: Tensor) -> None:
 
 
 def _probe_review(trial: Trial) -> None:
-    cases, counts, distributions = _cases(), [], []
+    cases, counts = _cases(), []
+    distributions: list[Tensor] = []
     for case in cases:
         result = trial.call(trial.answer, *case)
         if not isinstance(result, tuple | list) or len(result) != 2 or isinstance(result[0], list):
