@@ -67,6 +67,7 @@ WRAPPED = f"""{START}
 """
 COUNT, DECAY = 't = s["t"] = s.get("t", 0) + 1', "p.mul_(1 - lr * wd)"
 CORRECT, KEEP = "m, v = m / (1 - b1**t), v / (1 - b2**t)", 's["m"], s["v"] = m, v'
+WD = ("weight_decay=weight_decay", "wd=weight_decay")
 ONE_COUNT = ("def step(self):", "def step(self):\n        self.t += 1"), (COUNT, "t = self.t")
 
 
@@ -87,6 +88,10 @@ ONE_COUNT = ("def step(self):", "def step(self):\n        self.t += 1"), (COUNT,
             PLAIN,
             ("betas=betas", "b1=betas[0], b2=betas[1]"),
             ('group["betas"]', '(group["b1"], group["b2"])'),
+        ),
+        "another key for the decay": right(PLAIN, WD, ('group["weight_decay"]', 'group["wd"]')),
+        "another key for the rate": right(
+            PLAIN, ("dict(lr=", "dict(alpha="), ('group["lr"]', 'group["alpha"]'), warnings="rate_renamed"
         ),
         "count in a tensor": right(PLAIN, ('s.get("t", 0)', 's.get("t", torch.tensor(0))')),
         "decay if any": right(PLAIN, (DECAY, f"if wd > 0: {DECAY}")),
@@ -127,6 +132,16 @@ ONE_COUNT = ("def step(self):", "def step(self):\n        self.t += 1"), (COUNT,
         "betas": wrong("betas_swapped", PLAIN, ("(b1, b2)", "(b2, b1)")),
         "sums": wrong("wrong_average", PLAIN, ("(1 - b1) * ", ""), ("(1 - b2) * ", "")),
         "mean square": wrong("root_missed", PLAIN, (".sqrt()", "")),
+        "rate overwritten": wrong(
+            "rate_compounds",
+            PLAIN,
+            (CORRECT, "lr *= math.sqrt(1 - b2**t) / (1 - b1**t)"),
+            ("1 - lr * wd", '1 - group["lr"] * wd'),
+        ),
+        "not squared": wrong("negative_average", PLAIN, ("g**2", "g")),
+        "one tensor for both": wrong(
+            "negative_average", FOREACH, ("), v=torch.zeros_like(p)", ")"), ('"v")', '"m")')
+        ),
         "rmsprop": wrong("no_momentum", PLAIN, ("lr * m", "lr * g")),
         "amsgrad": wrong("wrong_values", PLAIN, (KEEP, f'{KEEP}; v = s["top"] = v.maximum(s.get("top", v))')),
         "square of the mean": wrong("wrong_values", PLAIN, ("g**2", "m**2")),
@@ -140,6 +155,9 @@ ONE_COUNT = ("def step(self):", "def step(self):\n        self.t += 1"), (COUNT,
         "own rate": wrong("group_settings_ignored", PLAIN, ('group["lr"]', "self.lr")),
         "default decay": wrong(
             "group_settings_ignored", PLAIN, ('group["weight_decay"]', 'self.defaults["weight_decay"]')
+        ),
+        "default decay, by another key": wrong(
+            "group_settings_ignored", PLAIN, WD, ('group["weight_decay"]', 'self.defaults["wd"]')
         ),
         "first group": wrong("group_settings_ignored", PLAIN, ("param_groups", "param_groups[:1]")),
         "none": wrong("grad_none", PLAIN, ("if p.grad is None: continue", "pass")),

@@ -177,7 +177,9 @@ def Answer(words, n):
         "lists": right(
             LEARN, ("append(best)", "append(list(best))"), ("return merges", "return tuple(merges)")
         ),
-        "no single sightings": right(LEARN, ("not counts", "max(counts.values(), default=0) < 2")),
+        "no single sightings": right(
+            LEARN, ("not counts", "max(counts.values(), default=0) < 2"), warnings="stops_too_soon"
+        ),
         "steps as arguments": right(
             LOOP,
             ("(words, n)", "(words, n, count_pairs=None, merge_pair=None)"),
@@ -202,6 +204,11 @@ def Answer(words, n):
             ("range(n)", "range(min(n, 6))"),
         ),
         "end-of-word mark": wrong("end_of_word_mark", LEARN, (f"tuple({SPELL})", f"(*({SPELL}), b'</w>')")),
+        "counts lost": wrong("word_counts_ignored", LEARN, ("best): times", "best): 1")),
+        "untouched words lost": wrong(
+            "words_dropped", LEARN, (APPLY, APPLY[:-1] + " if best in zip(tokens, tokens[1:])}")
+        ),
+        "by chr": wrong("bytes_encoded_again", LEARN, (SPELL, "chr(byte).encode() for byte in word")),
         "rarest": wrong("rarest_pair", LEARN, ("max(", "min(")),
         "greatest key": wrong("counts_unused", LEARN, (BEST, "max(counts)")),
         "not applied": wrong("merge_not_applied", LEARN, (APPLY, "pass")),

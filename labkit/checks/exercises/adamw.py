@@ -77,6 +77,11 @@ def _counting(count: Callable[[Moment], int]) -> dict[str, Stage]:
     return {"corrections": lambda s: (1 - s.b1 ** count(s), 1 - s.b2 ** count(s))}
 
 
+def _compounded(s: Moment) -> float:
+    """What the weights before this one have done to a rate that each corrects in turn."""
+    return ((1 - s.b2**s.t) ** 0.5 / (1 - s.b1**s.t)) ** s.index
+
+
 def _l2(s: Moment) -> Tensor:
     return s.g + s.decay * s.p
 
@@ -118,6 +123,7 @@ UPDATE_MISTAKES: dict[str, list[dict[str, Stage]]] = {
         {"averages": lambda s: (s.g.lerp(s.m, s.b1), s.g.square().lerp(s.v, s.b1))},
         {"averages": lambda s: (s.g.lerp(s.m, s.b1), s.g.abs().lerp(s.v, s.b2))},
     ],
+    "rate_compounds": [{"direction": lambda s, m, v: _compounded(s) * m / (v.sqrt() + s.eps)}],
     "root_missed": [{"direction": lambda s, m, v: m / (v + s.eps)}],
     "no_momentum": [{"direction": lambda s, m, v: s.g / (v.sqrt() + s.eps)}],
     "wrong_sign": [{"direction": lambda s, m, v: -m / (v.sqrt() + s.eps)}],
@@ -155,6 +161,10 @@ MESSAGES = {
     "betas_swapped": "The first beta is for the gradients, and the second for their squares.",
     "wrong_average": "A running average is wrong. Each keeps its own beta of the old value, and takes the rest "
     "from the gradient or its square.",
+    "rate_compounds": "Each tensor's rate is corrected on top of the one before. Do you overwrite lr inside the "
+    "loop? Give the corrected rate a name of its own.",
+    "negative_average": "The second average goes below 0, where it has no root. Is the gradient squared? And are m "
+    "and v two tensors, or two names for one?",
     "root_missed": "You divide by a mean square, not by its root.",
     "no_momentum": "You step along this gradient alone. Where is the first average used?",
     "wrong_sign": "Your weights move up the gradient, so the loss will rise.",
@@ -179,9 +189,13 @@ class Run(NamedTuple):
     settings: dict[str, Any] = SETTINGS
     last_group: dict[str, Any] | None = None  # the last weight's own settings
     rates: Sequence[float] = ()  # by step, as a schedule would set them
+    keys: tuple[tuple[str, str], ...] = ()  # torch's name for a setting in a group, and the answer's
 
     def but(self, **settings: Any) -> "Run":
         return self._replace(settings=self.settings | settings)
+
+    def key(self, name: str) -> str:
+        return dict(self.keys).get(name, name)
 
     def predict(self, *changes: dict[str, Stage]) -> Tensor:
         """Every weight after every step, by the right formula with these changes."""
@@ -205,7 +219,8 @@ class Run(NamedTuple):
 
 
 def _build(trial: Trial, run: Run, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
-    groups = [{"params": weights[:-1]}, {"params": weights[-1:], **(run.last_group or {})}]
+    own = {run.key(name): value for name, value in (run.last_group or {}).items()}
+    groups = [{"params": weights[:-1]}, {"params": weights[-1:], **own}]
     given = groups if run.last_group else iter(weights)
     if inspect.signature(trial.answer).parameters.keys() >= run.settings.keys():  # in whatever order
         optimiser = trial.guarded(partial(trial.answer, **run.settings), (given,), "Building it")
@@ -231,7 +246,7 @@ def _observe(trial: Trial, run: Run, reload_at: int | None = None) -> Tensor:
         for p, g in zip(weights, gradients, strict=True):
             p.grad = g if g is None else g.clone() if p.grad is None else p.grad.detach().copy_(g)
         for group in optimiser.param_groups if run.rates else ():
-            group["lr"] = run.rates[step]
+            group[run.key("lr")] = run.rates[step]
         trial.guarded(optimiser.step, (), f"Step {step + 1}")
         found += [p.detach().flatten().clone() for p in weights]
     return torch.cat(found)
@@ -255,6 +270,10 @@ def _first_run(trial: Trial, run: Run) -> Tensor:
         raise Failure("not_in_place", text)
     if got[: len(start)].isnan().all() or got[: len(start)].isinf().all():
         raise Failure("step_from_zero", MESSAGES["step_from_zero"])
+    if got.isnan().any():
+        positive = run._replace(gradients=[[g if g is None else g.abs() for g in gs] for gs in run.gradients])
+        if _observe(trial, positive).isfinite().all():
+            raise Failure("negative_average", MESSAGES["negative_average"])
     probes.expect_finite([got])
     return got
 
@@ -320,16 +339,30 @@ def _check_eps(trial: Trial, run: Run) -> None:
         )
 
 
+def _renamed(defaults: dict[str, Any], settings: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Settings that the groups hold under another key, such as "wd". No two of ours have the same value."""
+    for name, (key, value) in product(settings, defaults.items()):
+        if name not in defaults and isinstance(value, float | tuple) and value == settings[name]:
+            yield name, key
+
+
 def _check_groups(trial: Trial, run: Run) -> None:
+    defaults = _build(trial, run, [nn.Parameter(torch.ones(1))]).defaults
+    run = run._replace(keys=tuple(_renamed(defaults, run.settings)))
+    if run.key("lr") != "lr":
+        trial.warn(
+            "rate_renamed",
+            f'Your groups hold the rate as "{run.key("lr")}". A schedule sets "lr", and so would never reach it.',
+        )
     scheduled = run._replace(rates=[0.02, 0.15, 0.0, 0.1, 0.07, 0.04])
     if not scheduled.fits(_observe(trial, scheduled)):
         trial.wrong(
             "group_settings_ignored",
             'A schedule changed group["lr"] between steps, and your update or decay did not follow. Read it afresh.',
         )
-    kept = _build(trial, run, [nn.Parameter(torch.ones(1))]).defaults.keys() | {"lr", "weight_decay"}
+    kept = defaults.keys() | {"lr", "weight_decay"}
     for name, value in {"lr": 0.03, "betas": (0.5, 0.8), "weight_decay": 0.0, "eps": 0.2}.items():
-        if name not in kept:  # held under another key, such as "beta1"
+        if run.key(name) not in kept:  # held in another form, such as "beta1" and "beta2"
             continue
         grouped = run._replace(last_group={name: value})
         if not (grouped.fits(got := _observe(trial, grouped)) or grouped.fits(got, FOLDED)):

@@ -41,6 +41,8 @@ class Rule:
     choose: Callable[..., int] = max
     overwrites: bool = False
     """Whether words that a mistake has made alike keep only the last one's count."""
+    carry: Callable[[int, bool], int] = lambda times, changed: times
+    """A word's count after a merge, which did or did not change it."""
 
     def replay(self, words: Words, merges: list[Pair]) -> Iterator[Mapping[Pair, int]]:
         """The counts before each merge, and after the last."""
@@ -51,7 +53,8 @@ class Rule:
                 totals[tokens] = times if self.overwrites else totals[tokens] + times
             yield self.count(totals)
             if pair:
-                spelt = [(self.merge(tokens, pair), times) for tokens, times in totals.items()]
+                merged = [(old, self.merge(old, pair), times) for old, times in totals.items()]
+                spelt = [(new, self.carry(times, new != old)) for old, new, times in merged]
 
     def objection(self, words: Words, merges: list[Pair]) -> str | None:
         for step, (pair, counts) in enumerate(zip(merges, self.replay(words, merges), strict=False), 1):
@@ -81,6 +84,21 @@ WRONG = (
         "merge_not_applied",
         Rule(merge=lambda tokens, _: tokens),
         "The same pair wins again and again, so the words never change. Do you keep the merged words?",
+    ),
+    (
+        "word_counts_ignored",
+        Rule(carry=lambda times, changed: 1),
+        "Your first merge is right, but after it every word counts once. A merged word keeps its count.",
+    ),
+    (
+        "words_dropped",
+        Rule(carry=lambda times, changed: times if changed else 0),
+        "After a merge, you keep only the words that held the pair. The others still count.",
+    ),
+    (
+        "bytes_encoded_again",
+        Rule(spell=lambda word: tuple(chr(byte).encode() for byte in word)),
+        "A byte above 127 becomes two, since `chr(byte).encode()` takes it for a character. Try `bytes([byte])`.",
     ),
     (
         "characters_not_bytes",
@@ -184,6 +202,27 @@ def _symptoms(runs: list[tuple[Words, list[Pair]]]) -> Iterator[tuple[str, str]]
         yield "stale_counts", "You merge pairs that are no longer there. Do your counts follow every merge?"
 
 
+def _check_ending(trial: Trial, rule: Rule) -> None:
+    """More merges are asked for than there are. Published programs differ here, so a slip is only a warning."""
+    try:
+        runs = [
+            (few, _learn(trial, few, 9)) for few in ({b"abc": 3, b"d": 2}, {b"a": 2}, {b"ab": 2, b"cd": 1})
+        ]
+    except Failure:
+        runs = []
+    if not runs or not rule.explains(runs):
+        trial.warn(
+            "pairs_run_out",
+            "Your merges are right while there are pairs. Once every word is one token, it should stop early.",
+        )
+    elif any(list(rule.replay(*run))[-1] for run in runs):
+        trial.warn(
+            "stops_too_soon",
+            "You stop short of `n` while pairs are left. Some programs do so, but here even a pair that occurs "
+            "once is merged.",
+        )
+
+
 def _probe(trial: Trial) -> None:
     cases = _cases()
     runs = [(words, _learn(trial, words, n)) for words, n in cases]
@@ -202,17 +241,7 @@ def _probe(trial: Trial) -> None:
             "overlap_convention",
             "That is a sound BPE, but not the usual one. In `aaa`, most count two pairs, and join the first.",
         )
-    try:
-        stops = all(
-            not rule.objection(few, _learn(trial, few, 9)) for few in ({b"abc": 3, b"d": 2}, {b"a": 2})
-        )
-    except Failure:
-        stops = False
-    if not stops:
-        trial.warn(
-            "pairs_run_out",
-            "Your merges are right while there are pairs. Once every word is one token, it should stop early.",
-        )
+    _check_ending(trial, rule)
 
 
 MERGES = Exercise(
