@@ -48,7 +48,12 @@ def _wrong_weights() -> list[Variant]:
         return scores.masked_fill(torch.ones_like(scores).triu(1) > 0, -torch.inf).softmax(2)
 
     features = "Your similarities are not those of elu + 1. Does the whole map reach both queries and keys?"
-    maps = [(torch.clone, torch.clone), (F.elu, F.elu), (_phi, torch.clone), (torch.clone, _phi)]
+    maps: list[tuple[Map, Map]] = [
+        (torch.clone, torch.clone),
+        (F.elu, F.elu),
+        (_phi, torch.clone),
+        (torch.clone, _phi),
+    ]
     return [
         *(Variant("wrong_feature_map", of_maps(*pair), features) for pair in maps),
         Variant(
