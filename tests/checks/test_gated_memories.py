@@ -62,6 +62,7 @@ def Answer(a, b):
             SCAN,
             (NEW_B + NEW_A, "        a, b = a * a.roll(n, 1), b + a * b.roll(n, 1)\n"),
         ),
+        "b rolled": wrong("wraps_round", SCAN, ("F.pad(b, (0, 0, n, 0))[:, :T]", "b.roll(n, 1)")),
         "rounded down": wrong("power_of_two_only", SCAN, ("ceil", "floor")),
         "three rounds": wrong("wrong_round_count", SCAN, ("math.ceil(math.log2(T))", "3")),
         "divided": wrong(
@@ -94,6 +95,7 @@ def Answer(q, k, v, g, scan):
         ),
         "inverted": wrong("gate_inverted", GATED, ("scan(g", "scan(1 - g")),
         "squashed": wrong("gate_squashed", GATED, ("scan(g", "scan(g.sigmoid()")),
+        "scrambled": wrong("state_scrambled", GATED, ("w.flatten(2)", "w.mT.flatten(2)")),
         "as a GRU": wrong("write_scaled", GATED, ("w.flatten(2)", "(1 - g[..., None]) * w.flatten(2)")),
         "own scan": off_spec(
             "argument_ignored", LOOP.replace("Answer", "loop") + GATED, ("= scan(", "= loop(")
@@ -237,6 +239,8 @@ UNMASKED = "self.V(values).masked_fill(asks, 0)", "self.V(values)"
         "softmax": wrong("softmax_before_loss", MODEL, ("v, gate))", "v, gate)).softmax(2)")),
         "gate's axis": wrong("wrong_shape", MODEL, (".squeeze(2)", "")),
         "bare squeeze": wrong("bare_squeeze", MODEL, (".squeeze(2)", ".squeeze()")),
+        "gate from v": off_spec("gate_not_from_key", MODEL, ("self.g(self.K(keys))", "self.g(v)")),
+        "shared table": off_spec("shared_table", MODEL, ("self.V(values)", "self.K(values)")),
         "no bias": off_spec("gate_start", MODEL, ("fill_(3)", "fill_(0)")),
     }
 )

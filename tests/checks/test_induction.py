@@ -270,6 +270,7 @@ def Answer(network, tokens, spare, cue, place):
         "chances": wrong("not_logits", PAIR, ("return (x", "x = x.softmax(1)\n        return (x")),
         "shifted": wrong("wrong_position", PAIR, (":, -1]", ":, -2]")),
         "cue": wrong("cue_scored", PAIR, ("[:, cue + 1]", "[:, cue]")),
+        "whole columns": wrong("rows_mixed", PAIR, ("range(len(x))", ":")),
         "clean only": wrong("argument_ignored", PAIR, ("network(ids)", "network(clean)")),
     }
 )

@@ -8,7 +8,7 @@ from torch import nn
 
 from labkit.checks import check, exercise
 from labkit.course import Course
-from tests.checks.answers import assert_judged, cases, define, right, wrong
+from tests.checks.answers import assert_judged, cases, define, off_spec, right, wrong
 
 LAYER = """
 class Answer(nn.Module):
@@ -71,6 +71,21 @@ class Answer(nn.Sequential):
         super().__init__(linear.requires_grad_(False))
         torch.nn.utils.parametrize.register_parametrization(linear, "weight", Change(*linear.weight.shape, rank, alpha))
 """
+MERGING = SUBCLASS.replace(
+    "    def forward(self, x):\n",
+    """    merged = False
+
+    def train(self, mode=True):
+        if self.merged == mode:
+            self.weight.data += (-1 if mode else 1) * self.scale * (self.a @ self.b).T
+            self.merged = not mode
+        return super().train(mode)
+
+    def forward(self, x):
+        if self.merged:
+            return super().forward(x)
+""",
+)
 MERGED = "F.linear(x, self.linear.weight + self.scale * self.B @ self.A, self.linear.bias)"
 
 
@@ -81,6 +96,20 @@ MERGED = "F.linear(x, self.linear.weight + self.scale * self.B @ self.A, self.li
         "subclass": right(SUBCLASS),
         "parametrised": right(PARAMETRISED),
         "merged": right(LAYER, (OUTPUT, MERGED)),
+        "merged at eval": right(MERGING),
+        "merged into the base itself": right(
+            MERGING,
+            (
+                "self.load_state_dict(linear.state_dict())",
+                "self.weight, self.bias = linear.parameters() if linear.bias is not None else (linear.weight, None)",
+            ),
+        ),
+        "frozen scale": right(LAYER, (SCALE, f"nn.Parameter(torch.tensor({SCALE}), False)")),
+        "learnt scale": off_spec("scale_learnt", LAYER, (SCALE, f"nn.Parameter(torch.tensor({SCALE}))")),
+        "merged and added": wrong("mode_changes_output", MERGING, ("if self.merged:", "if False:")),
+        "never unmerged": wrong("mode_changes_output", MERGING, ("-1 if", "0 if")),
+        "never filled": wrong("uninitialised", LAYER, (A, "torch.empty(rank, linear.in_features)")),
+        "never zeroed": wrong("uninitialised", SUBCLASS, ("new_zeros", "new_empty")),
         "other factor zero": right(LAYER, ("randn(rank", "zeros(rank"), ("zeros(linear", "randn(linear")),
         "tiny start": right(LAYER, ("/ 10", "* 1e-4")),
         "copied": right(

@@ -209,6 +209,19 @@ def dpo(loss):
         "sum": wrong("sum_not_mean", DPO, ("mean", "sum")),
         "no mean": wrong("no_mean", DPO, (".mean()", "")),
         "early mean": wrong("mean_too_early", dpo("-F.logsigmoid(z.mean())")),
+        "mean of chances": wrong("mean_too_early", dpo("-z.sigmoid().mean().log()")),
+        "two sigmoids": wrong(
+            "sigmoid_on_each",
+            dpo("(F.logsigmoid(beta * (r - ref_r)) - F.logsigmoid(beta * (c - ref_c))).mean()"),
+        ),
+        "chosen alone": wrong("rejected_ignored", DPO, (" - (r - ref_r)", "")),
+        "gains added": wrong("rejected_sign", DPO, ("- (r", "+ (r")),
+        "logs of logs": wrong(
+            "log_twice",
+            DPO,
+            ("    z =", "    c, r, ref_c, ref_r = map(torch.log, (c, r, ref_c, ref_r))\n    z ="),
+        ),
+        "log of margin": wrong("not_finite", dpo("-z.log().mean()")),
         "sigmoid": wrong("no_log", DPO, ("logsigmoid", "sigmoid")),
         "margin": wrong("no_sigmoid", dpo("-z.mean()")),
         "logs divided": wrong("logs_divided", DPO, (" - ref", " / ref")),
@@ -236,6 +249,7 @@ def Answer(model, reference, pairs, beta, log_probability, dpo):
 @cases(
     {
         "one pass": right(WHOLE),
+        "by name": right(WHOLE, ("(model, p + p, c + r)", "(model=model, prompts=p + p, answers=c + r)")),
         "frozen": right(WHOLE, (".detach()", ""), ("(reference,", "(reference.requires_grad_(False),")),
         "swapped": wrong("pair_swapped", WHOLE, ("p, c, r =", "p, r, c =")),
         "one model": wrong("reference_is_model", WHOLE, ("(reference,", "(model,")),
@@ -283,6 +297,9 @@ def Answer(prompts, group, write, reward, advantages, log_probability):
 @cases(
     {
         "together": right(POLICY),
+        "by name": right(
+            POLICY, ("(reward(rows, answers), group)", "(rewards=reward(rows, answers), group=group)")
+        ),
         "prompt by prompt": right(
             POLICY.replace("Answer", "one")
             + "def Answer(prompts, *rest): return sum(one([p], *rest) for p in prompts) / len(prompts)"

@@ -47,7 +47,7 @@ class Moment(NamedTuple):
     m: Tensor
     v: Tensor
     t: int
-    index: int  # the weight's place among the optimiser's
+    place: int  # the weight's place among the optimiser's
     lr: float
     b1: float
     b2: float
@@ -79,7 +79,11 @@ def _counting(count: Callable[[Moment], int]) -> dict[str, Stage]:
 
 def _compounded(s: Moment) -> float:
     """What the weights before this one have done to a rate that each corrects in turn."""
-    return ((1 - s.b2**s.t) ** 0.5 / (1 - s.b1**s.t)) ** s.index
+    return ((1 - s.b2**s.t) ** 0.5 / (1 - s.b1**s.t)) ** s.place
+
+
+def _undecayed(s: Moment, u: Tensor) -> Tensor:
+    return s.p - s.lr * u
 
 
 def _l2(s: Moment) -> Tensor:
@@ -103,7 +107,7 @@ UPDATE_MISTAKES: dict[str, list[dict[str, Stage]]] = {
     ],
     "step_not_counted": [_counting(lambda s: 1), _counting(lambda s: 2)],
     "step_off_by_one": [_counting(lambda s: s.t + 1), _counting(lambda s: max(s.t - 1, 1))],
-    "step_shared": [_counting(lambda s: (s.t - 1) * len(SHAPES) + s.index + 1)],
+    "step_shared": [_counting(lambda s: (s.t - 1) * len(SHAPES) + s.place + 1)],
     "state_lost": [
         {"kept": lambda s, _: (0 * s.m, 0 * s.v)},
         {"kept": lambda s, _: (0 * s.m, s.v)},
@@ -129,8 +133,8 @@ UPDATE_MISTAKES: dict[str, list[dict[str, Stage]]] = {
     "wrong_sign": [{"direction": lambda s, m, v: -m / (v.sqrt() + s.eps)}],
 }
 DECAY_MISTAKES: dict[str, list[dict[str, Stage]]] = {
-    "l2_not_decoupled": [{"gradient": _l2, "move": lambda s, u: s.p - s.lr * u}, {"gradient": _l2}],
-    "no_weight_decay": [{"move": lambda s, u: s.p - s.lr * u}],
+    "l2_not_decoupled": [{"gradient": _l2, "move": _undecayed}, {"gradient": _l2}],
+    "no_weight_decay": [{"move": _undecayed}],
     "decay_not_scaled": [
         {"move": lambda s, u: s.p * (1 - s.decay) - s.lr * u},
         {"move": lambda s, u: (s.p - s.lr * u) * (1 - s.decay)},
@@ -200,7 +204,7 @@ class Run(NamedTuple):
     def predict(self, *changes: dict[str, Stage]) -> Tensor:
         """Every weight after every step, by the right formula with these changes."""
         stage, found = RIGHT | {k: v for change in changes for k, v in change.items()}, []
-        state = [(p, 0 * p, 0 * p, 0) for p in self.start]
+        state: list[tuple[Any, ...]] = [(p, 0 * p, 0 * p, 0) for p in self.start]
         for step, gradients in enumerate(self.gradients):
             for i, g in enumerate(gradients):
                 if g is not None:

@@ -3,7 +3,7 @@
 import inspect
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -66,7 +66,7 @@ class Rule:
                 )
         return None
 
-    def explains(self, runs: list[tuple[Words, list[Pair]]]) -> bool:
+    def explains(self, runs: Sequence[tuple[Words, list[Pair]]]) -> bool:
         return not any(self.objection(*run) for run in runs)
 
 

@@ -16,6 +16,7 @@ from labkit.checks.trial import Failure, Trial
 Scan = Callable[[Tensor, Tensor], Tensor]
 OWN_GATE = "A write is faded by its own position's gate. Only what was there before should be."
 LATE_GATE = "Each step uses the gate of the position before it."
+WRAPS = "The end of the sequence comes round to its start, as with roll. The first positions have nothing to join."
 EMPTY = "The first position finds the state empty. Does it write before the query reads?"
 
 
@@ -63,11 +64,8 @@ def _wrong_scans() -> list[Variant]:
             lambda a, b, n: (_join(a, b, n)[0], _later(a, n, 1) * b + _later(b, n)),
             "You join the steps in the wrong order. Whose a multiplies whose b?",
         ),
-        (
-            "wraps_round",
-            lambda a, b, n: (a * a.roll(n, 1), a * b.roll(n, 1) + b),
-            "The end of the sequence comes round to its start, as with roll. The first positions have nothing to join.",
-        ),
+        ("wraps_round", lambda a, b, n: (a * a.roll(n, 1), a * b.roll(n, 1) + b), WRAPS),
+        ("wraps_round", lambda a, b, n: (_join(a, b, n)[0], a * b.roll(n, 1) + b), WRAPS),
     ]
     return [
         *(Variant(tag, partial(_rounds, join=join), text) for tag, join, text in joins),
@@ -176,9 +174,16 @@ def _probe_gated_memory(trial: Trial) -> None:
     def mixed(weigh: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return lambda q, k, v, gate, _: weigh(q, k, gate) @ v
 
+    def scrambled(q: Tensor, k: Tensor, v: Tensor, gate: Tensor, _: Scan) -> Tensor:
+        return gated_memory(q, k, v, gate, lambda a, b: scan(a, b).unflatten(2, (k.size(2), -1)).mT)
+
     run, inputs = result_of(trial, "the outputs", lambda q, k, v, *_: v.shape), _inputs(trial)
     case = *inputs, given_scan
     variants = [variant._replace(formula=mixed(variant.formula)) for variant in _wrong_gates()]
+    order = (
+        "You flatten each write as (V, K), but reshape the states as (K, V). A reshape does not swap axes."
+    )
+    variants.append(Variant("state_scrambled", scrambled, order))
     if judge_sequences(trial, run, [case], mixed(gated_weights), variants):
         check_edges(trial, run, mixed(gated_weights), case, ["q", "k", "v", "gate"])
         if probes.close(run(*inputs, lambda a, b: 2 * scan(a, b)), run(*case)):

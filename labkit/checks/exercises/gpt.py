@@ -197,7 +197,7 @@ def _transform(
     if wiring == "normed":
         return (y := two(one(x) + attend(one(x)))) + feed(y)
     y = attend(one(x)) + (0 if wiring in ("first lost", "both lost") else x)
-    kept = {"second lost": 0, "both lost": 0, "stale": x}.get(wiring, y)
+    kept = {"second lost": 0 * y, "both lost": 0 * y, "stale": x}.get(wiring, y)
     return kept + feed(two(x if wiring == "parallel" else y))
 
 

@@ -4,10 +4,12 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from labkit.checks import probes, weights
 from labkit.checks.registry import Exercise
@@ -39,6 +41,16 @@ class LoRALinear(nn.Module):
         return self.linear(x) + self.scale * self.up(self.down(x))
 
 
+class _EmptyIsNaN(TorchFunctionMode):
+    """Shows up a tensor that is never filled, which would otherwise be judged by what the memory held."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func in (torch.empty, torch.empty_like, Tensor.new_empty) and result.is_floating_point():
+            result.detach().fill_(math.nan)
+        return result
+
+
 class _Wrapped:
     """An answer built round a new layer, with its own starting weights. The base is known by its values."""
 
@@ -48,7 +60,8 @@ class _Wrapped:
         self.given = list(linear.parameters())
         self.values = [p.detach().clone() for p in self.given]
         doing = f"Building it with ({linear}, {rank}, {alpha})"
-        self.module = trial.guarded(trial.answer, (linear, rank, alpha), doing)
+        with _EmptyIsNaN():
+            self.module = trial.guarded(trial.answer, (linear, rank, alpha), doing)
         if not isinstance(self.module, nn.Module):
             raise Failure(
                 "not_a_module", f"Your answer is not an nn.Module. It should be a {trial.signature}."
@@ -58,6 +71,12 @@ class _Wrapped:
         self.expect_unchanged()
         self.added = [p for p in self.module.parameters() if p.numel() > 1 and not self.is_base(p)]
         self.adapters = [p for p in self.added if p.requires_grad]
+        if any(p.isnan().all() for p in self.adapters):
+            raise Failure(
+                "uninitialised",
+                "One of your new weights is never given values. `torch.empty` leaves whatever the memory held, "
+                "which may be zeros or NaN.",
+            )
         self.x = trial.randn(5, n_in)
 
     def is_base(self, p: Tensor) -> bool:
@@ -242,6 +261,28 @@ def _check_axes(trial: Trial, layer: _Wrapped) -> None:
             trial.warn("leading_axes", f"An nn.Linear takes any number of leading axes. {failure.text}")
 
 
+def _check_constant_scale(trial: Trial, layer: _Wrapped) -> None:
+    lone = [p for p in layer.module.parameters() if p.requires_grad and p.numel() == 1]
+    if any(grad is not None for grad in probes.gradients(trial, layer(layer.x), lone)):
+        trial.off_spec("scale_learnt", "Your scale is a parameter, so it would train. LoRA's is a constant.")
+
+
+def _check_modes(trial: Trial, layer: _Wrapped) -> None:
+    """A layer may merge its correction into the base at eval(), so long as it counts once. This uses it up."""
+    with layer.holding(None):
+        before = layer(layer.x)
+        for mode, calls in ((False, "eval()"), (True, "eval() and then train()")):
+            trial.guarded(layer.module.train, (mode,), f"Calling {calls}")
+            for part in weights.layers(layer.module):
+                part.training = False  # so that dropout is off
+            if not probes.close(trial.call(layer.module, layer.x), before, 1e-3):
+                raise Failure(
+                    "mode_changes_output",
+                    f"After {calls}, the same weights give another output. If you merge the correction into the "
+                    "base, is it counted exactly once in each mode?",
+                )
+
+
 def _probe_layer(trial: Trial) -> None:
     layer = _Wrapped(trial, 7, 11, True, 3, 5)
     layer(layer.x)
@@ -255,6 +296,9 @@ def _probe_layer(trial: Trial) -> None:
     _check_axes(trial, layer)
     if failure := probes.failure_of(lambda: _check_start(trial, _Wrapped(trial, 7, 11, False, 3, 5))):
         trial.wrong("needs_bias", f"It fails for a layer whose bias is None. {failure.text}")
+    if not trial.mistaken:
+        _check_constant_scale(trial, layer)
+        _check_modes(trial, layer)
 
 
 def add_adapters(model: nn.Module, names: Sequence[str], adapter: Callable) -> nn.Module:

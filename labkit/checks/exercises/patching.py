@@ -65,13 +65,19 @@ def _judge_measure(
             "Your measure scores A, the cue. Which token should the model say?",
         ),
         Variant(
+            "rows_mixed",
+            lambda ids: _lead(_scores(network, ids).mean(0).expand(len(ids), -1), right, rival),
+            "Your measure scores every row's B and C in every row, as `[:, tokens]` does. Each row has its own.",
+        ),
+        Variant(
             "argument_ignored",
             lambda _: lead(inputs[0]),
             "Your measure runs the clean ids, whatever it is given.",
         ),
     ]
     with trial.through(measure):
-        judge(trial, ["the measure"], [(ids,) for ids in inputs], lead, variants, tolerance=2e-3)
+        cases = [(ids,) for ids in inputs]
+        judge(trial, ["the measure"], cases, lead, variants, 2e-3, lambda ids: f"ids of {describe(ids)}")
 
 
 def _probe_pair(trial: Trial) -> None:

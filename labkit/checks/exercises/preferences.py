@@ -101,6 +101,16 @@ MISTAKES = [
         _of_logit(lambda c, r, x, y, b: b * (c - r - x - y)),
         "Both of the reference's terms are subtracted. Check your brackets.",
     ),
+    Variant(
+        "rejected_ignored",
+        _of_logit(lambda c, _, x, __, b: b * (c - x)),
+        "The rejected answer has no effect.",
+    ),
+    Variant(
+        "rejected_sign",
+        _of_logit(lambda c, r, x, y, b: b * (c - x + r - y)),
+        "Your loss falls as either answer gains. The rejected one's gain should count against the model.",
+    ),
     Variant("no_beta", _of_margin(lambda m, b: -F.logsigmoid(m)), "Beta has no effect."),
     Variant(
         "no_beta", _of_margin(lambda m, b: -F.logsigmoid(0.1 * m)), "Beta is always 0.1, whatever is passed."
@@ -122,6 +132,16 @@ MISTAKES = [
         "mean_too_early",
         _of_margin(lambda m, b: -F.logsigmoid(b * m.mean())),
         "You average the margins before the sigmoid, so an easy pair hides a wrong one.",
+    ),
+    Variant(
+        "mean_too_early",
+        _of_margin(lambda m, b: -(b * m).sigmoid().mean().log()),
+        "You average the chances before the log, so an easy pair hides a wrong one.",
+    ),
+    Variant(
+        "sigmoid_on_each",
+        lambda c, r, x, y, b: (F.logsigmoid(b * (r - y)) - F.logsigmoid(b * (c - x))).mean(),
+        "Each answer goes through a sigmoid of its own. The judge's choice depends only on their difference.",
     ),
     Variant("no_log", _of_margin(lambda m, b: -(b * m).sigmoid()), NO_LOG),
     Variant("no_log", _of_margin(lambda m, b: (-b * m).sigmoid()), NO_LOG),
@@ -165,7 +185,17 @@ def _probe_dpo(trial: Trial) -> None:
         raise Failure("no_mean", "You return a loss for each pair. Return their mean.")
     if isinstance(result, tuple | list):
         raise Failure("wrong_return", f"It returned {describe(result)}, but should return the loss alone.")
+
+    def survives(given: tuple[Any, ...], meant: tuple[Any, ...]) -> None:
+        if not probes.close(trial.call(trial.answer, *given), dpo_loss(*meant), 1e-3):
+            raise Failure("wrong_values", "")
+
     if torch.is_tensor(result):
+        chances = tuple(x.exp() for x in cases[1][:4]) + cases[1][4:]
+        if result.isnan().any() and not probes.failure_of(survives, chances, cases[1]):
+            raise Failure(
+                "log_twice", "You take the arguments' logs, which gives NaN. They are logs already."
+            )
         probes.expect_finite([result])
 
     def show(*case: Any) -> str:
@@ -176,17 +206,13 @@ def _probe_dpo(trial: Trial) -> None:
     if trial.mistaken:
         return
 
-    def survives(far: tuple[Any, ...]) -> None:
-        if not probes.close(trial.call(trial.answer, *far), dpo_loss(*far), 1e-3):
-            raise Failure("overflow", "")
-
     long_answers = tuple(x - 300 for x in cases[1][:4]) + cases[1][4:]
-    if any(probes.failure_of(survives, far) for far in (case([-400.0, 400.0], 0.5), long_answers)):
+    if any(probes.failure_of(survives, far, far) for far in (case([-400.0, 400.0], 0.5), long_answers)):
         trial.warn(
             "overflow",
             "Your formula is right, but fails in float32 at a margin of -400, or on log-probabilities near -300, "
             "which long answers reach. A sigmoid or an exponential rounds to 0 or infinity before you take its "
-            "log. Stay with logs, and see F.logsigmoid.",
+            "log, or a clamp cuts it off. Stay with logs, and see F.logsigmoid.",
         )
 
 
@@ -203,8 +229,8 @@ def _probe_preference_loss(trial: Trial) -> None:
     model, reference = (nn.Embedding.from_pretrained(-3 * trial.randn(3, 6).abs(), False) for _ in range(2))
     pairs = [([2], [0], [4]), ([0], [5], [1]), ([1], [3], [2])]
 
-    def log_probability(network: nn.Embedding, prompts: list, answers: list) -> Tensor:
-        return torch.stack([network.weight[p, a] for (p,), (a,) in zip(prompts, answers, strict=True)])
+    def log_probability(model: nn.Embedding, prompts: list, answers: list) -> Tensor:
+        return torch.stack([model.weight[p, a] for (p,), (a,) in zip(prompts, answers, strict=True)])
 
     def dpo(
         chosen: Tensor, rejected: Tensor, reference_chosen: Tensor, reference_rejected: Tensor, beta: float

@@ -64,6 +64,17 @@ def _check_inputs(trial: Trial, given: tuple[Tensor, ...], keys: Tensor, values:
         trial.wrong("gate_range", "At a pair, your gate is not between 0 and 1. What squashes it?")
     elif not probes.close(gate[~pairs], 1):
         trial.wrong("question_forgets", "At a question, your gate is not 1, so asking fades the memory.")
+    if trial.mistaken:
+        return
+    one, other = torch.where(keys[pairs][:, None] == keys[pairs])
+    if not probes.close(gate[pairs][one], gate[pairs][other]):
+        trial.off_spec(
+            "gate_not_from_key", "One key gets different gates. The gate should see the key alone."
+        )
+    if probes.close(F.normalize(v[values == 3], dim=1)[0], q[keys == 3][0]):
+        trial.off_spec(
+            "shared_table", "Key 3 and value 3 have one embedding. Values need a table of their own."
+        )
 
 
 def _probe(trial: Trial) -> None:

@@ -190,8 +190,8 @@ def _probe_policy_gradient(trial: Trial) -> None:
 
         return given
 
-    def advantages(marks: Tensor, size: int) -> Tensor:
-        rows = marks.view(-1, size)
+    def advantages(rewards: Tensor, group: int) -> Tensor:
+        rows = rewards.view(-1, group)
         return (rows - rows.mean(1, keepdim=True)).flatten()
 
     result = trial.call(trial.answer, prompts, group, write, look_up(rewards), advantages, look_up(logs))
