@@ -40,10 +40,12 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         total, d_features = bias.new_zeros(()), []
         d_table, d_bias = torch.zeros_like(table), torch.zeros_like(bias)
         for x, y in zip(features.split(rows), targets[:, None].split(rows), strict=True):
-            logs = F.linear(x, table, bias).log_softmax(-1)  # (rows, tokens)
-            right = logs.gather(1, y)
+            logits = F.linear(x, table, bias)  # (rows, tokens)
+            d_logits = logits.softmax(-1)
+            # The likeliest token's chance cannot underflow, so the others' logarithms are measured from it.
+            right = logits.gather(1, y) - logits.amax(1, True) + d_logits.amax(1, True).log()
             total -= right.sum()
-            d_logits = logs.exp_().scatter_(1, y, right.expm1())
+            d_logits.scatter_(1, y, right.expm1())
             d_features.append(d_logits @ table)
             torch.addmm(d_table, d_logits.T, x, out=d_table)
             d_bias += d_logits.sum(0)

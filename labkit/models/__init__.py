@@ -4,6 +4,7 @@ from labkit.models.attention import MultiHeadAttention, SingleQueryAttention, at
 from labkit.models.census import census
 from labkit.models.heads import Loss, cross_entropy
 from labkit.models.layers import DecoderLayer, EncoderLayer, FeedForward
+from labkit.models.lexical import LexicalTransformer
 from labkit.models.positions import causal_mask, rotate, sinusoids
 from labkit.models.pretrained import Classifier, Pretrained
 from labkit.models.recurrent import GRUTranslator, LSTMTranslator, pack
@@ -21,6 +22,7 @@ __all__ = [
     "GRUTranslator",
     "LSTMTranslator",
     "LanguageModel",
+    "LexicalTransformer",
     "Loss",
     "MultiHeadAttention",
     "Pretrained",

@@ -58,7 +58,10 @@ class Transformer(Seq2Seq):
         start_as_identity(self)
 
     def encode(self, source: Tensor) -> tuple[State, Maps]:
-        x, maps = self._place(self.source_embedding(source)), []  # (B, S, width)
+        return self._encode(self.source_embedding(source), source)
+
+    def _encode(self, words: Tensor, source: Tensor) -> tuple[State, Maps]:
+        x, maps = self._place(words), []  # (B, S, width)
         mask = (source != PAD)[:, None, None, :]  # (B, 1, 1, S)
         for depth, layer in enumerate(self.encoder):
             if self.neighbours:
@@ -77,7 +80,10 @@ class Transformer(Seq2Seq):
             x, self_weights, cross_weights = layer(x, state["memory"], mask, state["mask"])
             maps["decoder"].append(self_weights[:, :, new])
             maps["cross"].append(cross_weights[:, :, new])
-        return self.readout(self.decoder_norm(x[:, new])), state | {"written": written}, maps
+        return self._features(x[:, new], maps["cross"], state), state | {"written": written}, maps
+
+    def _features(self, x: Tensor, cross_weights: list[Tensor], state: State) -> Tensor:
+        return self.readout(self.decoder_norm(x))
 
     def _place(self, x: Tensor, start: int = 0) -> Tensor:
         """Add each token's position, from a table that grows when it is too short."""

@@ -35,6 +35,6 @@ def test_train_uses_it():
     words = data.Vocabulary(map(str, range(1100)))
     model = models.Transformer(words, words, 8, 2, 1, sample=None)
     batches = data.Batches([([5, 3], list(range(4, 304)))])
-    with Calls("log_softmax") as calls:
+    with Calls("softmax") as calls:
         training.train(model, batches, batches, training.Recipe(steps=1), label=None)
-    assert [len(logits) for logits, _ in calls.arguments] == [256, 44]
+    assert [len(logits) for logits, _ in calls.arguments if logits.size(-1) == len(words)] == [256, 44]

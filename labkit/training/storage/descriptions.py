@@ -16,6 +16,7 @@ from labkit.data.subwords import Pieces
 from labkit.data.text import tokens_and_gaps
 from labkit.data.tokens import first_tokens
 from labkit.models.heads import Embedding, TiedEmbedding
+from labkit.models.lexical import LexicalTransformer
 from labkit.models.network import Network
 from labkit.models.pretrained import hub_tokens, word_tokens
 from labkit.models.tagging import BiLSTM, Committee, TaggingNetwork
@@ -33,7 +34,7 @@ PARTS: dict[str, Any] = {
         *(models.EncoderLayer, models.DecoderLayer, models.MultiHeadAttention, models.SingleQueryAttention),
         *(models.sinusoids, models.rotate, models.causal_mask, nn.LSTMCell),
         *(models.Classifier, models.Pretrained, models.FeedForward, hub_tokens, word_tokens),
-        *(Embedding, TiedEmbedding),
+        *(Embedding, TiedEmbedding, LexicalTransformer),
         *(str.split, list, first_tokens.tokenise, first_tokens.treebank_tokens, lowercased, spelling),
     )
 } | {

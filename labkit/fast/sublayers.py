@@ -1,0 +1,156 @@
+"""A Transformer's three kinds of sublayer, each with its gradient written out by hand.
+
+Each is `x + f(norm(x))`, as in `labkit/models/layers.py`. Here x is time-major, (T, B, width): every head of every
+sentence is then a plain matrix inside it, so the heads are split without a copy.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from labkit.fast.rows import ShortRowSoftmax
+
+aten = torch.ops.aten
+Result = tuple[Tensor, Tensor]  # the new x, and the weights (B x heads, Q, K)
+Gradients = tuple[Tensor | None, ...]
+
+
+def _norm(ctx: Any, x: Tensor, gain: Tensor, shift: Tensor, eps: float) -> Tensor:
+    normed, mean, inverse = torch.native_layer_norm(x, gain.shape, gain, shift, eps)
+    ctx.norm = x, gain.shape, mean, inverse, gain, shift
+    ctx.normed = normed.flatten(0, 1)  # (T x B, width)
+    return ctx.normed
+
+
+def _through_norm(ctx: Any, d_normed: Tensor, d_residual: Tensor) -> Gradients:
+    """The gradients of x, the gain, the shift and eps."""
+    d_x, *rest = aten.native_layer_norm_backward(d_normed.view(d_residual.shape), *ctx.norm, [True] * 3)
+    return d_x.add_(d_residual), *rest, None
+
+
+def _add(x: Tensor, hidden: Tensor, output: Tensor) -> Tensor:
+    y = x.clone()
+    y.flatten(0, 1).addmm_(hidden, output.T)
+    return y
+
+
+def _join_heads(weights: tuple[Tensor, ...], heads: int) -> Tensor:
+    """One matrix for several projections, with all of a head's rows together."""
+    return torch.stack([weight.unflatten(0, (heads, -1)) for weight in weights], dim=1).flatten(0, 2)
+
+
+def _part_heads(joined: Tensor, heads: int, parts: int) -> list[Tensor]:
+    return [part.flatten(0, 1) for part in joined.unflatten(0, (heads, parts, -1)).unbind(1)]
+
+
+def _attend(ctx: Any, x: Tensor, qkv: Iterable[Tensor], barred: Tensor, output: Tensor) -> Result:
+    """The queries, keys and values are each (T, B x heads, d). `barred` is added to the scores."""
+    q, k, v = (part.transpose(0, 1) for part in qkv)
+    weights = ShortRowSoftmax()(torch.baddbmm(barred, q, k.mT, alpha=q.size(2) ** -0.5), -1)
+    ctx.attention = q, k, v, weights
+    ctx.mixed = torch.bmm(weights, v).transpose(0, 1).reshape(ctx.normed.shape)
+    return _add(x, ctx.mixed, output), weights.detach()
+
+
+def _through_attention(ctx: Any, d_mixed: Tensor, d_weights: Tensor) -> list[Tensor]:
+    q, k, v, weights = ctx.attention
+    d_mixed = d_mixed.view(q.size(1), len(q), -1).transpose(0, 1)
+    d_scores = torch._softmax_backward_data(d_weights.baddbmm(d_mixed, v.mT), weights, -1, weights.dtype)
+    d_scores *= q.size(2) ** -0.5
+    found = torch.bmm(d_scores, k), torch.bmm(d_scores.mT, q), torch.bmm(weights.mT, d_mixed)
+    return [gradient.transpose(0, 1) for gradient in found]
+
+
+def as_complex(x: Tensor) -> Tensor:
+    return torch.view_as_complex(x.unflatten(-1, (-1, 2)))
+
+
+class FeedForward(Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, gain: Tensor, shift: Tensor, eps: float, hidden: Tensor, output: Tensor
+    ) -> Tensor:
+        active = torch.mm(_norm(ctx, x, gain, shift, eps), hidden.T).relu_()
+        ctx.kept = active, hidden, output
+        return _add(x, active, output)
+
+    @staticmethod
+    def backward(ctx: Any, d_y: Tensor) -> Gradients:
+        (active, hidden, output), d_rows = ctx.kept, d_y.flatten(0, 1)
+        d_active = d_rows @ output
+        aten.threshold_backward.grad_input(d_active, active, 0, grad_input=d_active)
+        return *_through_norm(ctx, d_active @ hidden, d_y), d_active.T @ ctx.normed, d_rows.T @ active
+
+
+class SelfAttention(Function):
+    """`turns` (T, 1, d / 2) are the complex numbers that `rotate` multiplies by."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        gain: Tensor,
+        shift: Tensor,
+        eps: float,
+        barred: Tensor,
+        turns: Tensor,
+        output: Tensor,
+        *projections: Tensor,
+    ) -> Result:
+        heads = len(barred) // x.size(1)
+        joined = _join_heads(projections, heads)
+        qkv = torch.mm(_norm(ctx, x, gain, shift, eps), joined.T).view(len(x), len(barred), 3, -1)
+        as_complex(qkv[:, :, :2]).mul_(turns[:, None])
+        ctx.kept = heads, joined, turns.conj().resolve_conj(), output, qkv.shape
+        return _attend(ctx, x, qkv.unbind(2), barred, output)
+
+    @staticmethod
+    def backward(ctx: Any, d_y: Tensor, d_weights: Tensor) -> Gradients:
+        (heads, joined, back, output, shape), d_rows = ctx.kept, d_y.flatten(0, 1)
+        d_q, d_k, d_v = _through_attention(ctx, d_rows @ output, d_weights)
+        d_qkv = d_y.new_empty(shape)
+        torch.mul(as_complex(d_q), back, out=as_complex(d_qkv[:, :, 0]))
+        torch.mul(as_complex(d_k), back, out=as_complex(d_qkv[:, :, 1]))
+        d_qkv[:, :, 2] = d_v
+        d_qkv = d_qkv.view(len(d_rows), -1)
+        d_projections = _part_heads(d_qkv.T @ ctx.normed, heads, 3)
+        return *_through_norm(ctx, d_qkv @ joined, d_y), None, None, d_rows.T @ ctx.mixed, *d_projections
+
+
+class CrossAttention(Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        gain: Tensor,
+        shift: Tensor,
+        eps: float,
+        barred: Tensor,
+        memory: Tensor,
+        output: Tensor,
+        query: Tensor,
+        *projections: Tensor,
+    ) -> Result:
+        heads = len(barred) // x.size(1)
+        joined = _join_heads(projections, heads)
+        q = torch.mm(_norm(ctx, x, gain, shift, eps), query.T).view(len(x), len(barred), -1)
+        k, v = torch.mm(memory.flatten(0, 1), joined.T).view(len(memory), len(barred), 2, -1).unbind(2)
+        ctx.kept = heads, joined, memory, query, output
+        return _attend(ctx, x, (q, k, v), barred, output)
+
+    @staticmethod
+    def backward(ctx: Any, d_y: Tensor, d_weights: Tensor) -> Gradients:
+        (heads, joined, memory, query, output), d_rows = ctx.kept, d_y.flatten(0, 1)
+        d_q, d_k, d_v = _through_attention(ctx, d_rows @ output, d_weights)
+        d_q, d_kv = d_q.reshape(d_rows.shape), torch.stack([d_k, d_v], dim=2).view(-1, len(joined))
+        return (
+            *_through_norm(ctx, d_q @ query, d_y),
+            None,
+            (d_kv @ joined).view_as(memory),
+            d_rows.T @ ctx.mixed,
+            d_q.T @ ctx.normed,
+            *_part_heads(d_kv.T @ memory.flatten(0, 1), heads, 2),
+        )
