@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from labkit.fast.rows import ShortRowSoftmax
 from labkit.fast.trials import agree, footprint, is_hooked
 from labkit.models.attention import MultiHeadAttention, attend
+from labkit.models.layers import DecoderLayer
 from labkit.models.positions import rotate
 from labkit.models.seq2seq import Maps, Seq2Seq, State
 from labkit.models.transformer import Transformer
@@ -47,6 +48,13 @@ def _is_plain(module: nn.Module) -> bool:
     return module.rotate in (False, rotate) and not module.bias
 
 
+def _can_share(layer: Any) -> bool:
+    """Whether only a cached attention, blind to the query's position, reads the memory."""
+    if type(layer) is not DecoderLayer or "forward" in vars(layer):
+        return False
+    return _is_plain(layer.cross_attention) and not layer.cross_attention.rotate
+
+
 class Differs(Exception):
     """The cache did not give what the model gives."""
 
@@ -56,6 +64,7 @@ class Step:
     """What the attentions share while one token is decoded. The search reorders the rows of `state`."""
 
     state: State = field(default_factory=dict)
+    sources: State = field(default_factory=dict)  # what comes from the encoder, which never changes
     position: int = 0
     calls: int = 0
 
@@ -64,20 +73,23 @@ class CachedAttention(MultiHeadAttention):
     step: Step
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        state, position = self.step.state, self.step.position
+        position, shape = self.step.position, q.shape
         self.step.calls += 1
         keys, values = f"keys {self.step.calls}", f"values {self.step.calls}"
-        is_memory = k is state["memory"] or k.size(1) > 1
-        if position == 0 or not is_memory:  # the memory never changes
+        is_memory = k is self.step.sources["memory"] or k.size(1) > 1
+        state = self.step.sources if is_memory else self.step.state
+        if position == 0 or not is_memory:
             k, v = self._split(self.key(k)), self._split(self.value(v))
             k = rotate(k, position) if self.rotate else k
             if position > 0:
                 k, v = torch.cat([state[keys], k], dim=2), torch.cat([state[values], v], dim=2)
             state[keys], state[values] = k, v
-        q = self._split(self.query(q))
+        q = self._split(
+            self.query(q).view(len(state[keys]), -1, shape[2])
+        )  # all who share these keys, together
         q = rotate(q, position) if self.rotate else q
         mixed, weights = attend(q, state[keys], state[values], mask, softmax=ShortRowSoftmax())
-        return self.output(self._join(mixed)), weights
+        return self.output(self._join(mixed)).view(shape), weights
 
 
 def _twin(module: Any, step: Step) -> Any:
@@ -99,23 +111,46 @@ class CachedTransformer(Seq2Seq):
         super().__init__()
         self.model, self.target_embedding, self.step = model, model.target_embedding, Step()
         self.layers = _twin(model.decoder, self.step)
+        self.shares = all(map(_can_share, model.decoder))
 
     def start(self, source: Tensor) -> tuple[State, Maps]:
         state, maps = self.model.start(source)
-        return state | {"features": state["memory"][:, :0]}, maps
+        own = {"written": state.pop("written"), "features": state["memory"][:, :0]}
+        if not self.shares:
+            return state | own, maps
+        numbers = {"sentence": torch.arange(len(source), device=source.device)}
+        self.step.sources = state | numbers
+        return own | numbers, maps
+
+    def _sources(self, state: State) -> State:
+        """A row for each sentence still searched, which its hypotheses share, if the layers allow. Else a row each."""
+        if not self.shares:
+            return state
+        sources, (left, counts) = self.step.sources, state["sentence"].unique_consecutive(return_counts=True)
+        if (counts != counts[0]).any():
+            raise Differs
+        if left.equal(sources["sentence"]):
+            return sources
+        rows = torch.searchsorted(sources["sentence"], left)
+        return {name: value.index_select(0, rows) for name, value in sources.items()}
 
     def decode(self, tokens: Tensor, state: State) -> tuple[Tensor, State, Maps]:
         model, position = self.model, state["written"].size(1)
         state = state | {"written": torch.cat([state["written"], tokens], dim=1)}
         self.step.state, self.step.position, self.step.calls = state, position, 0
+        self.step.sources = sources = self._sources(state)
         before = footprint(self.layers) if position == 0 else None
         x = model._place(model.target_embedding(tokens), position)
         mask = tokens.new_ones(1, position + 1, dtype=torch.bool)  # the causal mask's last row
+        cross = []
         for layer in self.layers:
-            x, _, _ = layer(x, state["memory"], mask, state["mask"])
+            x, _, weights = layer(x, sources["memory"], mask, sources["mask"])
+            cross.append(weights)
         if before and before != footprint(self.layers):
             raise Differs
-        features = model.readout(model.decoder_norm(x))
+        features = model._features(x.reshape(len(sources["memory"]), -1, x.size(2)), cross, sources).flatten(
+            0, 1
+        )[:, None]
         state["features"] = torch.cat([state["features"], features], dim=1)
         if position == CHECKED_STEP:
             self.check()
@@ -123,8 +158,10 @@ class CachedTransformer(Seq2Seq):
 
     def check(self) -> None:
         """Compare every position of a few of the latest hypotheses with one plain pass over them."""
-        stride = -(len(self.step.state["written"]) // -CHECKED_ROWS)
-        state = {name: value[::stride] for name, value in self.step.state.items()}
+        hypotheses, sources = len(self.step.state["written"]), self.step.sources
+        rows = torch.arange(0, hypotheses, -(hypotheses // -CHECKED_ROWS))
+        state = {name: value[rows * len(sources["memory"]) // hypotheses] for name, value in sources.items()}
+        state |= {name: value[rows] for name, value in self.step.state.items()}
         plain, _, _ = self.model.decode(state["written"], state | {"written": state["written"][:, :0]})
         if not agree([plain], [state["features"]]):
             raise Differs

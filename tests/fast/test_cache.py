@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from labkit import data, models, training
+from labkit.fast.cache import CachedTransformer
 from labkit.training.beam_search import beam_search
 from tests.fast.twins import Calls
 
@@ -56,6 +57,10 @@ class OwnDecode(models.Transformer):
 VARIANTS = {
     "plain": {},
     "speedrun": {"neighbours": True, "readout": True},
+    "lexical": {"kind": lambda *sizes: models.LexicalTransformer(*sizes[:3], heads=2)},
+    "rotary cross-attention": {
+        "decoder_layer": partial(models.DecoderLayer, cross_attention=models.layers.RotaryAttention)
+    },
     "a window": layer(lambda _, x, mask: (x, mask & ~torch.ones_like(mask).tril(-3))),
     "a wide window": layer(lambda _, x, mask: (x, mask & ~torch.ones_like(mask).tril(-17))),
     "the token before": layer(lambda _, x, mask: (x + nn.functional.pad(x, (0, 0, 1, -1)), mask)),
@@ -100,3 +105,12 @@ def test_translate_uses_it(options):
         if weight is model.decoder[0].feed_forward.hidden.weight
     ]
     assert len(lengths) > 20 and sum(length > 1 for length in lengths) == 2  # the two comparisons
+
+
+@pytest.mark.parametrize("variant", ["plain", "lexical"])
+def test_a_sentences_hypotheses_share_its_memory_to_the_end(variant):
+    model = build(**VARIANTS[variant]).eval()
+    cached = CachedTransformer(model)
+    assert beam_search(cached, sources(), 3) == beam_search(model, sources(), 3)
+    cached.check()
+    assert len(cached.step.sources["memory"]) == len(cached.step.state["written"]) // 3 == 4
