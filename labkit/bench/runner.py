@@ -34,8 +34,11 @@ class Result(NamedTuple):
 
 ENTRIES = {
     "speedrun": Entry("multi30k", "translation.speedrun", (600,)),
+    "speedrun-5min": Entry("multi30k", "translation.speedrun", (300,)),
     "speedrun-4min": Entry("multi30k", "translation.speedrun", (240,)),
+    "speedrun-2min": Entry("multi30k", "translation.speedrun", (120,)),
     "speedrun-1min": Entry("multi30k", "translation.speedrun", (60,)),
+    "speedrun-30s": Entry("multi30k", "translation.speedrun", (30,)),
     "tagger": Entry("udpos", "labs.tagger"),
     "lab1": Entry("udpos", "labs.lab1"),
     "lab2": Entry("pig-latin", "labs.lab2"),
@@ -45,9 +48,9 @@ ENTRIES = {
     "lab5": Entry("speeches", "labs.lab5"),
 }
 BASELINES = {
-    "stock": Entry("multi30k", "translation.stock", (600,)),
+    "stock": Entry("multi30k", "baselines.stock", (600,)),
     "a_fifth_of_the_time": Entry("multi30k", "translation.speedrun", (120,)),
-    "original": Entry("multi30k", "translation.original"),
+    "original": Entry("multi30k", "baselines.original"),
 }
 """What `--baseline` adds to the speedrun, with the first seed."""
 

@@ -4,8 +4,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from labkit.data.subwords import Subwords
-from labkit.models.transformer import Transformer
+from labkit.models.lexical import LexicalTransformer
 from labkit.training.experiments.watched import train
 from labkit.training.history import History
 from labkit.training.optimisers import Recipe, orthogonalise_quickly
@@ -40,11 +42,18 @@ def vocabularies(pairs: Pairs) -> tuple[Subwords, Subwords]:
     return Subwords((source for source, _ in pairs), 6000), Subwords((target for _, target in pairs), 3000)
 
 
+def orthogonalise_halves(matrices: Tensor) -> Tensor:
+    """Each half of a matrix's rows by itself, which is under half the work."""
+    return orthogonalise_quickly(matrices.reshape(2 * len(matrices), -1, matrices.size(2))).view(
+        matrices.shape
+    )
+
+
 def speedrun(pairs: Pairs, valid: Pairs, seconds: float, plan: Plan) -> tuple[Translator, History]:
     """A translator from raw `pairs` within `seconds`, vocabularies included."""
     began = time.perf_counter()
     source, target = vocabularies(pairs)
-    model = Transformer(
+    model = LexicalTransformer(
         source,
         target,
         plan.width,
@@ -54,11 +63,10 @@ def speedrun(pairs: Pairs, valid: Pairs, seconds: float, plan: Plan) -> tuple[Tr
         embedding_dropout=plan.dropout,
         sample=plan.sample,
         smoothing=0.1,
-        neighbours=True,
-        readout=True,
     )
     translator = Translator(model, source, target, beam=4, length_penalty=1.2)
     batches = translator.batches(pairs, tokens=plan.tokens), translator.batches(valid, tokens=2000)
+    model.look_up(batches[0])
     closing = 1.5 + seconds / 300  # kept back for setting up the optimisers, the last step and one validation
     recipe = Recipe(
         epochs=plan.most_epochs,
@@ -66,7 +74,7 @@ def speedrun(pairs: Pairs, valid: Pairs, seconds: float, plan: Plan) -> tuple[Tr
         rate=0.008,
         weight_decay=0.1,
         muon_rate=plan.muon_rate,
-        orthogonalise=orthogonalise_quickly,
+        orthogonalise=orthogonalise_halves,
         validate_every=10**6,  # so only at the end
     )
     return translator, train(model, *batches, recipe, label="Speedrun")

@@ -5,7 +5,7 @@ from torch import nn
 
 import labkit
 from labkit import cli, context, data
-from labkit.bench import grading, labs, recipes, runner, scale, translation
+from labkit.bench import baselines, grading, labs, recipes, runner, scale, translation
 from labkit.course import notebooks
 from labkit.data.corpora import download
 from labkit.session.figures import numbers_in
@@ -40,7 +40,9 @@ def test_each_entry_measures_something_and_its_model_can_be_saved(name, tmp_path
         "small",
     )
     module, function = entry.function.split(".")
-    result = getattr({"labs": labs, "translation": translation}[module], function)(corpus, *entry.arguments)
+    result = getattr({"labs": labs, "translation": translation, "baselines": baselines}[module], function)(
+        corpus, *entry.arguments
+    )
     assert result.figures and all(value >= 0 for value in result.figures.values())
     assert result.figures.get("sentences_unlike_uncached", 0) == 0
     if name in runner.ENTRIES:
