@@ -99,6 +99,18 @@ def test_a_notebook_imports_nothing_of_jupyterlab_pytest_or_the_grader():
     assert "torch" in loaded and not loaded & unwanted
 
 
+def test_the_first_check_waits_for_nothing_that_draws_downloads_or_compiles():
+    code = "import sys, labkit; from labkit import data, models, plots, training; labkit.start()"
+    loaded = set(python("-c", f"{code}; labkit.check('pig-latin-rule', str); print(*sys.modules)").split())
+    assert not loaded & {"matplotlib", "jinja2", "pooch", "requests", "ipywidgets", "torch._dynamo"}
+
+
+def test_a_package_is_missing_only_within_the_block():
+    with compat.without("this"), compat.without("os"), pytest.raises(ImportError):
+        __import__("this")
+    assert "this" not in sys.modules and sys.modules["os"] is os
+
+
 def test_a_hosted_kernel_gains_what_it_lacks_and_keeps_what_it_has(tmp_path, monkeypatch):
     for version, needs in (("1.0", "six"), ("2.0", "six==0.1")):  # the newer would replace the host's six
         with zipfile.ZipFile(tmp_path / f"sample-{version}-py3-none-any.whl", "w") as wheel:

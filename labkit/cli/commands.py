@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from labkit import interrupts, settings
+from labkit import compat, interrupts, settings
 from labkit.settings import UsageError
 
 
@@ -46,7 +46,9 @@ def _explained(arguments: Sequence[str] | None) -> int:
 def _run(arguments: Sequence[str] | None) -> int:
     try:
         with interrupts.guarded():
-            from labkit.course import Course
+            # nbformat's jsonschema would spend over a second on this grammar of IRIs, which no notebook needs.
+            with compat.without("rfc3987_syntax"):
+                from labkit.course import Course
 
             args = parser().parse_args(arguments)
             args.budget = args.budget or settings.budget()

@@ -24,7 +24,9 @@ CELL_KEYS = ("nbgrader", "labkit", "tags", "jupyter", "editable", "deletable", "
 
 def _resembles_a_marker(line: str) -> bool:
     letters = re.sub("[^a-z]", "", line.lower())
-    is_close = get_close_matches(letters, ("beginsolution", "endsolution"), cutoff=0.851)
+    is_close = len(letters) < 20 and get_close_matches(
+        letters, ("beginsolution", "endsolution"), cutoff=0.851
+    )
     return bool(is_close) or bool(re.search(r"#\W*(begin|start|end)[\W_]*solution", line, re.IGNORECASE))
 
 

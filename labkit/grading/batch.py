@@ -5,9 +5,10 @@ import shutil
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from labkit import workers
 from labkit.course import Course, notebooks
 from labkit.course.parts import Part
 from labkit.files import write_text
-from labkit.grading import copying, gradebook, grades, marking, pages, records, sandbox, written
+from labkit.grading import copying, gradebook, grades, marking, pages, records, sandbox, warm, written
 from labkit.grading.collect import NoNotebooks, Submission, attempts, collect
 from labkit.grading.jobs import Job, labkit_fingerprint
 from labkit.grading.limits import Limits
@@ -57,7 +58,8 @@ def grade(course: Course, path: Path, out: Path, options: Options) -> list[Row]:
                 record = _earlier(course, out)
                 batch = list(_entered(submissions, record, path, out, options))
                 hidden = (*(str(each.resolve()) for each in (course.notebooks, path, out)), staging)
-                _run(course, batch, out, options, hidden)
+                background = cache(partial(copying.common_ground, course))
+                _run(course, batch, out, options, hidden, meanwhile=background)
                 protocol = _protocol(batch, options)
                 record.course = "" if course.is_built_in else str(course.folder.resolve())
                 record.protocols |= {each.part: protocol for each, _ in batch if each.part}
@@ -65,7 +67,7 @@ def grade(course: Course, path: Path, out: Path, options: Options) -> list[Row]:
                     each.is_recent = False
                 record.hand_ins = attempts.together(record.hand_ins, [each for each, _ in batch])
                 records.write(out, record)
-                copying.write(course, out, grades.rows(record.hand_ins, course, out))
+                copying.write(course, out, grades.rows(record.hand_ins, course, out), background())
         except Timeout:
             raise LabkitError(f"Another `labkit grade` is writing to {out}.") from None
     print(protocol)
@@ -137,7 +139,16 @@ def _entered(
         yield hand_in, each
 
 
-def _run(course: Course, batch: Batch, out: Path, options: Options, hidden: tuple[str, ...]) -> None:
+def _run(
+    course: Course,
+    batch: Batch,
+    out: Path,
+    options: Options,
+    hidden: tuple[str, ...],
+    meanwhile: Callable[[], object],
+) -> None:
+    """`meanwhile` is work for this process while the warm parent makes its imports."""
+
     def job_for(part: Part, hand_in: HandIn, submission: Submission) -> Job:
         files = {name: path.read_bytes() for name, path in submission.files.items()}
         content, conditions = (
@@ -161,7 +172,17 @@ def _run(course: Course, batch: Batch, out: Path, options: Options, hidden: tupl
         if not options.scheduler:
             _prepare([part for part, _, _ in waiting.values()], options)
         jobs = ((key, job_for(*each)) for key, each in waiting.items())
-        with closing(workers.run_all(marking.mark, jobs, options.workers, options.scheduler)) as finished:
+        is_worth_warming = len(waiting) > options.workers and not options.scheduler
+        with (
+            warm.parent() if is_worth_warming else nullcontext() as parent,
+            closing(
+                workers.run_all(
+                    partial(marking.mark, parent=parent), jobs, options.workers, options.scheduler
+                )
+            ) as finished,
+        ):
+            if parent:
+                meanwhile()
             for key, future in tqdm(finished, "Grading", len(waiting), unit="notebook"):
                 try:
                     result = future.result()
@@ -173,6 +194,8 @@ def _run(course: Course, batch: Batch, out: Path, options: Options, hidden: tupl
                 if all(each["verdict"] != "failed" for each in result["exercises"].values()):
                     write_text(grades.cached(out, key), json.dumps(result))  # else the next run tries again
                 results[key] = _without_cells(result)
+        if parent and parent.obstacle:
+            print(f"Kernels were started afresh, which is slower: {parent.obstacle}.", file=sys.stderr)
     for hand_in, _ in batch:
         hand_in.result = results.get(hand_in.key, {})
 

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import threading
 import warnings
 from collections.abc import Iterator
 
@@ -16,12 +17,13 @@ DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef
 ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
 WRAPPING_MAGIC = re.compile(r"\A(\s*%%(time|capture|prun)\b.*\n)+")
 ABOVE_A_MAGIC = re.compile(r"\A(\s*#.*\n)+\s*(?=%%)")  # Colab allows comments there
+_PARSING = threading.Lock()  # in two threads at once, some Pythons' `ast.parse` raises a SystemError
 
 
 def statements(source: str) -> list[ast.stmt] | None:
     """None for a syntax error."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _PARSING, warnings.catch_warnings(action="ignore"):
             return ast.parse(TransformerManager().transform_cell(WRAPPING_MAGIC.sub("", source))).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None

@@ -13,10 +13,12 @@ import psutil
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
+from labkit.grading import warm
 from labkit.grading.limits import Limits
 from labkit.grading.running import account
 from labkit.grading.running.folder import WORK
 
+OPTIONS = ["--HistoryManager.enabled=False", "--InteractiveShellApp.ignore_cwd=True"]
 GRACE = 5  # seconds for an interrupt to take effect
 # The errors of a cell that lacks a module, a file, a network or a keyboard. `%run` raises a bare Exception.
 SURROUNDINGS = {
@@ -46,16 +48,26 @@ class Outcome:
 
 class _Manager(KernelManager):
     prefix: list[str] = []
+    program: list[str] = []  # in place of the kernel
 
     def format_kernel_cmd(self, extra_arguments: list[str] | None = None) -> list[str]:
-        return [*self.prefix, *super().format_kernel_cmd(extra_arguments)]
+        return [*self.prefix, *(self.program or super().format_kernel_cmd(extra_arguments))]
 
 
 class Kernel:
-    def __init__(self, scratch: Path, prefix: list[str], environment: dict[str, str], limits: Limits) -> None:
+    def __init__(
+        self,
+        scratch: Path,
+        prefix: list[str],
+        environment: dict[str, str],
+        limits: Limits,
+        parent: warm.Parent | None = None,
+    ) -> None:
+        """With a `parent`, the kernel is a fork of that, within the sandbox that `prefix` makes."""
         self.limits = limits
         self.manager = _Manager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
         self.manager.prefix = [*account.prefix(scratch), *prefix]
+        self.manager.program = warm.WAIT if parent else []
         self.manager.connection_file = str(scratch / "kernel.json")
         # Sockets in the scratch folder need no network, and signals do not enter a sandbox.
         if os.name == "posix":
@@ -64,27 +76,50 @@ class Kernel:
         self.manager.start_kernel(
             cwd=str(scratch / WORK),
             env=environment,
-            extra_arguments=["--HistoryManager.enabled=False", "--InteractiveShellApp.ignore_cwd=True"],
-            stdout=subprocess.DEVNULL,
+            extra_arguments=OPTIONS,
+            stdout=subprocess.PIPE if parent else subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        self.process = psutil.Process(self.manager.provisioner.pid)  # type: ignore[union-attr]
+        launched = self.manager.provisioner.process  # type: ignore[union-attr]
+        self.process, self.keeper = psutil.Process(launched.pid), list[psutil.Process]()
+        self.members, self.listed = list[psutil.Process](), 0.0
         self.client, self.alive = self.manager.client(), True
+        self.client.context.reconnect_ivl = 10  # milliseconds, until the kernel listens
         self.client.start_channels(hb=False)
         try:
-            self.client.wait_for_ready(timeout=180)
+            if parent:
+                arguments = ["ipykernel_launcher", "-f", self.manager.connection_file, *OPTIONS]
+                request = {"folder": str(scratch / WORK), "environment": environment, "arguments": arguments}
+                self.keeper = [parent.fork(launched, **request)]
+            self._await_start()
         except BaseException:
             self.stop()
             raise
 
+    def _await_start(self) -> None:
+        """Until its outputs are heard. jupyter_client's own wait ends with a fifth of a second of silence."""
+        deadline = time.monotonic() + warm.PATIENCE
+        while self.manager.is_alive() and time.monotonic() < deadline:
+            self.client.kernel_info()
+            with suppress(Empty):
+                self.client.get_shell_msg(timeout=1)
+                self.client.get_iopub_msg(timeout=0.1)
+                return
+        raise RuntimeError("the kernel did not start")
+
     def _family(self) -> list[psutil.Process]:
-        with suppress(psutil.Error):
-            return [self.process, *self.process.children(recursive=True)]
-        return []
+        """The sandbox's processes. A forked kernel's keeper is outside it, and ends by itself."""
+        family = [self.process]
+        for root in (self.process, *self.keeper):
+            with suppress(psutil.Error):
+                family += root.children(recursive=True)
+        return family
 
     def _megabytes(self) -> float:
+        if time.monotonic() - self.listed >= 0.09:  # finding them takes longer than most cells do
+            self.listed, self.members = time.monotonic(), self._family()
         total = 0
-        for process in self._family():
+        for process in self.members:
             with suppress(psutil.Error):
                 total += process.memory_info().rss
         return total / 1e6

@@ -6,7 +6,7 @@ from typing import Any
 from labkit import settings
 from labkit.course import notebooks
 from labkit.course.parts import Part
-from labkit.grading import cells, evidence, parts, sandbox
+from labkit.grading import cells, evidence, parts, sandbox, warm
 from labkit.grading.jobs import Job, labkit_fingerprint
 from labkit.grading.kernel import Outcome
 from labkit.grading.running import doubts
@@ -24,13 +24,15 @@ def _deserves_another_try(attempts: Attempts, exercise: str) -> bool:
     )
 
 
-def _mark_code(job: Job, part: Part, code: dict[int, str]) -> tuple[dict[str, dict], dict[int, Outcome]]:
+def _mark_code(
+    job: Job, part: Part, code: dict[int, str], parent: warm.Parent | None
+) -> tuple[dict[str, dict], dict[int, Outcome]]:
     """Run at the smoke budget. Only the grader's checks ever call the answers."""
     script, whole = Script(code, parts.parse(job.content), part), "\n".join(code.values())
     saved, in_colab = script.as_saved(), "google.colab" in whole
     has_earlier = ".earlier(" in whole and any(name.endswith(".ipynb") for name in job.modules)
     could_differ = list(saved.code) != list(code) or in_colab or has_earlier
-    with opened(job, "smoke", [task.exercise for task in part.tasks], whole) as workspace:
+    with opened(job, "smoke", [task.exercise for task in part.tasks], whole, parent) as workspace:
         attempts = Attempts(workspace, script)
         attempts.run(script)
         attempts.mend()
@@ -63,12 +65,16 @@ def _mark_code(job: Job, part: Part, code: dict[int, str]) -> tuple[dict[str, di
 
 
 def _rerun(
-    job: Job, code: dict[int, str], results: dict[str, dict], marked: dict[int, Outcome]
+    job: Job,
+    code: dict[int, str],
+    results: dict[str, dict],
+    marked: dict[int, Outcome],
+    parent: warm.Parent | None,
 ) -> dict[int, Outcome]:
     """The whole notebook at the job's budget, without what has already hung or ended a kernel."""
     withheld = [exercise for exercise, result in results.items() if hit_a_limit(result)]
     outcomes = {}
-    with opened(job, job.budget, withheld, "\n".join(code.values())) as workspace:
+    with opened(job, job.budget, withheld, "\n".join(code.values()), parent) as workspace:
         deadline = time.monotonic() + job.limits.rerun_seconds
         for number, source in code.items():
             if number in marked and marked[number].limit:
@@ -80,7 +86,7 @@ def _rerun(
     return outcomes
 
 
-def mark(job: Job) -> dict[str, Any]:
+def mark(job: Job, parent: warm.Parent | None = None) -> dict[str, Any]:
     """An exercise's verdict is `failed` if the course's own check is missing or broken."""
     if job.labkit != labkit_fingerprint():
         raise settings.LabkitError(
@@ -88,13 +94,13 @@ def mark(job: Job) -> dict[str, Any]:
         )
     part, notebook = job.part, parts.parse(job.content)
     code = cells.code_of(notebook, part)
-    results, outcomes = _mark_code(job, part, code)
+    results, outcomes = _mark_code(job, part, code, parent)
     own = {number: outcomes[number] for number in Script(code, notebook, part).own if number in outcomes}
     looks = [*doubts.about(results, own), *evidence.false_passes(notebook, results)]
     looks += [f"{e} uses labkit's own part" for e, result in results.items() if result.get("uses_labkit")]
     if job.budget != "smoke" and all(result["verdict"] != "failed" for result in results.values()):
         notebooks.fetch_data([part.worked], job.budget)
-        outcomes = _rerun(job, code, results, outcomes)
+        outcomes = _rerun(job, code, results, outcomes, parent)
         fresh = [{"outputs": outcome.outputs} for outcome in outcomes.values()]
         looks += evidence.unreproduced(notebook, fresh, part.worked)
     looks += [f"cell {n + 1} {LIMIT_WORDS[o.limit].split('.')[0]}" for n, o in outcomes.items() if o.limit]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from labkit.course.handouts import STUB
-from labkit.grading import cells, sandbox
+from labkit.grading import cells, sandbox, warm
 from labkit.grading.jobs import Job
 from labkit.grading.kernel import Kernel, Outcome
 from labkit.grading.running import folder
@@ -29,7 +29,15 @@ RESCUE_SECONDS = 5  # for the assignments of a cell that hung
 class Workspace:
     """A kernel that is replaced when it dies, and then brought back to where it was."""
 
-    def __init__(self, job: Job, scratch: Path, budget: str, withheld: Collection[str], code: str) -> None:
+    def __init__(
+        self,
+        job: Job,
+        scratch: Path,
+        budget: str,
+        withheld: Collection[str],
+        code: str,
+        parent: warm.Parent | None,
+    ) -> None:
         self.job, self.scratch, self.budget, self.key = job, scratch, budget, f"_{secrets.token_hex(8)}"
         sizes = int(job.limits.output_mb * 1e6), int(job.limits.file_mb * 1e6)
         given = [cell.source for cell in job.part.handout.cells if cell.cell_type == "code"]
@@ -46,17 +54,24 @@ class Workspace:
             f"{inside}.admit{(files, names_a_gpu)!r}",
         ]
         self.withheld = withheld
+        self.parent = parent if parent and parent.suits(files, code) else None
         self.history: list[str] = []
         self.kernel: Kernel | None = None
         self.starts = 0
         self.faults: dict[str, str] = {}  # of the checks that have been tried on their references
 
+    def _start(self) -> Kernel:
+        prefix = [] if sandbox.obstacle() else sandbox.command(self.scratch, self.job.hidden)
+        environment = sandbox.environment(self.scratch, self.budget, self.job.seed, self.withheld)
+        if self.parent and not self.parent.obstacle:
+            with suppress(warm.Unavailable):
+                return Kernel(self.scratch, prefix, environment, self.job.limits, self.parent)
+        return Kernel(self.scratch, prefix, environment, self.job.limits)
+
     def _live(self) -> Kernel:
         while not (self.kernel and self.kernel.alive):
             self.starts += 1
-            prefix = [] if sandbox.obstacle() else sandbox.command(self.scratch, self.job.hidden)
-            environment = sandbox.environment(self.scratch, self.budget, self.job.seed, self.withheld)
-            self.kernel = Kernel(self.scratch, prefix, environment, self.job.limits)
+            self.kernel = self._start()
             for code in self.opening:
                 if (outcome := self.kernel.run(code, 300, unseen=True)).error or outcome.limit:
                     raise RuntimeError(f"the course's own set-up failed ({outcome.limit or outcome.error})")
@@ -127,7 +142,9 @@ class Workspace:
             facts = wrong(exercise, limit or "crash", f"Your {name} {why}") | {"doubt": limit or "unreadable"}
         if not self.fault_of(exercise):
             return facts
-        with opened(replace(self.job, modules={}), self.budget, self.withheld) as untouched:
+        with opened(
+            replace(self.job, modules={}), self.budget, self.withheld, parent=self.parent
+        ) as untouched:
             fault = untouched.fault_of(exercise)
         if fault:
             return unmarked(exercise, f"The course's check fails on its own reference ({fault})")
@@ -155,10 +172,12 @@ def hit_a_limit(result: dict[str, Any]) -> bool:
 
 
 @contextmanager
-def opened(job: Job, budget: str, withheld: Collection[str], code: str = "") -> Iterator[Workspace]:
+def opened(
+    job: Job, budget: str, withheld: Collection[str], code: str = "", parent: warm.Parent | None = None
+) -> Iterator[Workspace]:
     """`code` is all that is going to be run there."""
     with tempfile.TemporaryDirectory(prefix="labkit-", ignore_cleanup_errors=True) as scratch:
-        workspace = Workspace(job, Path(scratch).resolve(), budget, withheld, code)
+        workspace = Workspace(job, Path(scratch).resolve(), budget, withheld, code, parent)
         try:
             yield workspace
         finally:

@@ -5,7 +5,7 @@ from torch import nn
 
 import labkit
 from labkit import cli, context, data
-from labkit.bench import baselines, grading, labs, recipes, runner, scale, translation
+from labkit.bench import baselines, first_verdict, grading, labs, recipes, runner, scale, translation
 from labkit.course import notebooks
 from labkit.data.corpora import download
 from labkit.session.figures import numbers_in
@@ -113,3 +113,22 @@ def test_a_commands_memory_is_measured_and_its_failure_is_not_hidden(tmp_path):
     assert int(grading.measure(["hog", "0"], tmp_path).split()[-2]) > 0
     with pytest.raises(SystemExit, match="hog 1 failed"):
         grading.measure(["hog", "1"], tmp_path)
+
+
+def test_the_made_up_class_has_no_two_alike_and_a_wrong_mark_ends_the_benchmark(tmp_path):
+    for worked in (labkit.settings.ROOT / "notebooks").rglob(grading.PART):  # every edition
+        expected = grading.make_class(worked, tmp_path, 5)
+        assert len({path.read_bytes() for path in tmp_path.rglob("*.ipynb")}) == 5
+        assert [expected["s000"] - points for points in expected.values()] == [0, 4, 0, 2, 0]
+        assert all(old in worked.read_text(encoding="utf-8") for old, _, _ in grading.EDITS)
+    (sheet := tmp_path / "grades.csv").write_text("who,mark\nann,3\nbob,\n", encoding="utf-8")
+    assert grading.compare(sheet, "who", "mark", {"ann": 3}) == "1 marked as expected"
+    with pytest.raises(SystemExit, match="ann has 3.0, not 4; bob has nan, not 0; cy has None"):
+        grading.compare(sheet, "who", "mark", {"ann": 4, "bob": 0, "cy": 1})
+
+
+def test_the_first_verdict_is_timed_only_if_there_is_one(tmp_path):
+    sources = first_verdict.up_to_first_check(labkit.settings.ROOT / "notebooks" / grading.PART)
+    assert ["labkit.check(" in source for source in sources] == [False] * (len(sources) - 1) + [True]
+    with pytest.raises(SystemExit, match="did not find the worked answer correct"):
+        first_verdict.measure(["1"], notebooks.kernel_environment("smoke"), str(tmp_path))

@@ -2,6 +2,8 @@
 
 import copy
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -185,3 +187,21 @@ def test_each_budget_fetches_its_own_models():
     worked = COURSE.parts["2d"].worked
     assert hub_models.needed(worked, "lab") == worked.metadata.labkit.hub
     assert hub_models.needed(worked, "full") == ["google-bert/bert-base-uncased", "openai-community/gpt2"]
+
+
+def test_two_threads_can_read_cells_while_old_kernels_are_collected():
+    class Litter:
+        def __del__(self):
+            time.sleep(0.001)  # the other thread's turn, in the middle of a parse
+
+    def read(depth):
+        if depth:
+            return read(depth - 1)
+        for _ in range(20):
+            litter = Litter()
+            litter.itself = litter
+            del litter
+            assert len(cells.statements("x = [[f(1)]]\n" * 100)) == 100
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(read, range(4)))

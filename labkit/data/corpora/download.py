@@ -1,5 +1,6 @@
 """Fetch the files of data/manifest.json. A file is kept only once its SHA-256 is right."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -7,15 +8,15 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-import pooch
-import requests
 from filelock import FileLock
-from urllib3.exceptions import InvalidHeader
-from urllib3.util import Retry
 
 from labkit import files, settings
+
+if TYPE_CHECKING:  # the libraries that download are imported only when a file is missing
+    import requests
 
 MANIFEST = settings.ROOT / "data" / "manifest.json"
 TIMEOUT = (3, 15)  # seconds to connect, and seconds of silence once connected
@@ -38,7 +39,12 @@ class File:
         return settings.downloads() / self.path
 
     def is_present(self) -> bool:
-        return self.local.is_file() and pooch.file_hash(str(self.local)) == self.sha256
+        return self.local.is_file() and _sha256(self.local) == self.sha256
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def manifest() -> dict[str, list[File]]:
@@ -59,6 +65,8 @@ def fetch(name: str) -> Path:
 
 
 def _fetch_file(name: str, file: File, unreachable: set[str]) -> None:
+    import requests
+
     mirror = os.environ.get("LABKIT_DATA_MIRROR")
     failures = []
     for source in ([f"{mirror.rstrip('/')}/{file.path}"] if mirror else []) + file.urls:
@@ -71,7 +79,7 @@ def _fetch_file(name: str, file: File, unreachable: set[str]) -> None:
                     _download(source, draft)
                 else:
                     shutil.copyfile(Path(source).expanduser(), draft)
-                if pooch.file_hash(str(draft)) != file.sha256:
+                if _sha256(draft) != file.sha256:
                     raise ValueError(source)
             return
         except (requests.ConnectionError, requests.Timeout):
@@ -93,6 +101,9 @@ def _fetch_file(name: str, file: File, unreachable: set[str]) -> None:
 
 def _download(url: str, destination: Path) -> None:
     """A busy host that says when to come back is waited for: a whole class may be asking from one address."""
+    import pooch
+    import requests
+
     patience: float = PATIENCE
     for retries_left in range(RETRIES, -1, -1):
         try:
@@ -108,7 +119,10 @@ def _download(url: str, destination: Path) -> None:
         patience -= wait
 
 
-def _retry_after(response: requests.Response) -> float | None:
+def _retry_after(response: "requests.Response") -> float | None:
+    from urllib3.exceptions import InvalidHeader
+    from urllib3.util import Retry
+
     if response.status_code not in (429, 503):
         return None
     try:

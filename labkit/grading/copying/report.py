@@ -28,8 +28,13 @@ class Pair:
     matches: list[Match]
 
 
-def write(course: Course, out: Path, rows: Sequence[Row]) -> None:
-    pairs = find(course, out, rows)
+def common_ground(course: Course) -> Background:
+    """It takes a second and needs no hand-in, so it can be worked out beforehand."""
+    return background_of([edition for part in course.editions.values() for edition in part], lesson_pieces())
+
+
+def write(course: Course, out: Path, rows: Sequence[Row], background: Background | None = None) -> None:
+    pairs = find(course, out, rows, background)
     page = render("labkit.grading", "copying.html", pairs=pairs)
     (out / "copying.html").write_text(page, encoding="utf-8", errors="replace")
     lines = (
@@ -45,7 +50,7 @@ def count(out: Path) -> int:
     return page.read_bytes().count(b'<section class="pair">') if page.exists() else 0
 
 
-def find(course: Course, out: Path, rows: Sequence[Row]) -> list[Pair]:
+def find(course: Course, out: Path, rows: Sequence[Row], background: Background | None = None) -> list[Pair]:
     by_part: dict[str, dict[str, Row]] = defaultdict(dict)
     for row in rows:
         if row.edition and row.notebook and row.status != "superseded" and not row.is_gone:
@@ -53,7 +58,7 @@ def find(course: Course, out: Path, rows: Sequence[Row]) -> list[Pair]:
     editions = [edition for part in course.editions.values() for edition in part]
     given = lines_given(editions)
     lesson = lesson_pieces()
-    background = background_of(editions, lesson)
+    background = background or background_of(editions, lesson)
     pairs: list[Pair] = []
     for name, own in by_part.items():
         supplied = given | _lines_supplied(list(own.values()))

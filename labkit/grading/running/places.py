@@ -37,9 +37,9 @@ def _bound(node: ast.AST) -> Iterator[str]:
             yield from _bound(child)
 
 
-def _passed(tree: ast.AST, exercise: str) -> Iterator[tuple[str, bool]]:
+def _passed(calls: list[ast.Call], exercise: str) -> Iterator[tuple[str, bool]]:
     """What is passed after the exercise's name, whatever the check is called here, and whether to `lab.use`."""
-    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+    for call in calls:
         by_name = {keyword.arg: keyword.value for keyword in call.keywords}
         given = [*call.args, *(by_name[name] for name in ("name", "answer") if name in by_name)]
         if len(given) > 1 and isinstance(given[0], ast.Constant) and given[0].value == exercise:
@@ -55,6 +55,10 @@ class Script:
         self.own = [number for number, source in code.items() if source.strip() not in given]
         self.trees = {number: ast.Module(cells.readable(source), []) for number, source in code.items()}
         self.names = {number: set(_bound(tree)) for number, tree in self.trees.items()}
+        self.calls = {
+            number: [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+            for number, tree in self.trees.items()
+        }
 
     def as_saved(self) -> "Script":
         """In the order of the execution counts, after the cells that have none."""
@@ -67,8 +71,8 @@ class Script:
 
     def candidates(self, task: Task) -> list[Candidate]:
         passed: dict[str, list[int]] = {task.answer: []}
-        for number, tree in self.trees.items():
-            for expression, is_use in _passed(tree, task.exercise):
+        for number, calls in self.calls.items():
+            for expression, is_use in _passed(calls, task.exercise):
                 if not is_use if expression == task.answer else number in self.own:
                     passed.setdefault(expression, []).append(number)
         if not self._definitions(task.answer):
