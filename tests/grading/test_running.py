@@ -1,6 +1,7 @@
 """Code that works in the student's own folder works in the grader; otherwise a person is asked."""
 
 import copy
+import gc
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -189,19 +190,13 @@ def test_each_budget_fetches_its_own_models():
     assert hub_models.needed(worked, "full") == ["google-bert/bert-base-uncased", "openai-community/gpt2"]
 
 
-def test_two_threads_can_read_cells_while_old_kernels_are_collected():
-    class Litter:
-        def __del__(self):
-            time.sleep(0.001)  # the other thread's turn, in the middle of a parse
-
-    def read(depth):
-        if depth:
-            return read(depth - 1)
-        for _ in range(20):
-            litter = Litter()
-            litter.itself = litter
-            del litter
-            assert len(cells.statements("x = [[f(1)]]\n" * 100)) == 100
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(read, range(4)))
+def test_two_threads_can_read_cells_while_garbage_is_collected():
+    gc.callbacks.append(lambda *_: time.sleep(0.001))  # as closing an old kernel's sockets gives up the turn
+    try:
+        with ThreadPoolExecutor() as pool:
+            long = pool.submit(cells.statements, "x = [[f(1)]]\n" * 300)
+            while not long.done():
+                assert cells.statements("y = 1")
+        assert len(long.result()) == 300
+    finally:
+        gc.callbacks.pop()
