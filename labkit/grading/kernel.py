@@ -5,6 +5,7 @@ import subprocess
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from glob import glob
 from pathlib import Path
 from queue import Empty
 from typing import Any
@@ -46,6 +47,20 @@ class Outcome:
         return bool(self.raised.keys() & {"NameError", "AttributeError", *SURROUNDINGS})
 
 
+def _descendants(root: psutil.Process) -> list[psutil.Process]:
+    """psutil would read every process on the machine, where Linux keeps a list of each thread's children."""
+    if not os.path.exists("/proc/thread-self/children"):
+        return root.children(recursive=True)
+    found = [root] if root.is_running() else []
+    for process in found:  # which grows meanwhile
+        for listing in glob(f"/proc/{process.pid}/task/*/children"):
+            with suppress(OSError):
+                for child in Path(listing).read_bytes().split():
+                    with suppress(psutil.Error):
+                        found.append(psutil.Process(int(child)))
+    return found[1:]
+
+
 class _Manager(KernelManager):
     prefix: list[str] = []
     program: list[str] = []  # in place of the kernel
@@ -82,7 +97,6 @@ class Kernel:
         )
         launched = self.manager.provisioner.process  # type: ignore[union-attr]
         self.process, self.keeper = psutil.Process(launched.pid), list[psutil.Process]()
-        self.members, self.listed = list[psutil.Process](), 0.0
         self.client, self.alive = self.manager.client(), True
         self.client.context.reconnect_ivl = 10  # milliseconds, until the kernel listens
         self.client.start_channels(hb=False)
@@ -112,14 +126,12 @@ class Kernel:
         family = [self.process]
         for root in (self.process, *self.keeper):
             with suppress(psutil.Error):
-                family += root.children(recursive=True)
+                family += _descendants(root)
         return family
 
     def _megabytes(self) -> float:
-        if time.monotonic() - self.listed >= 0.09:  # finding them takes longer than most cells do
-            self.listed, self.members = time.monotonic(), self._family()
         total = 0
-        for process in self.members:
+        for process in self._family():
             with suppress(psutil.Error):
                 total += process.memory_info().rss
         return total / 1e6

@@ -4,13 +4,14 @@ import csv
 import io
 import json
 import zipfile
+from contextlib import nullcontext
 
 import pytest
 
 from labkit import cli, outputs
 from labkit.course import Course, notebooks
 from labkit.course.parts import part_of
-from labkit.grading import batch, evidence, marking, parts, sandbox
+from labkit.grading import batch, evidence, marking, parts, sandbox, warm
 from labkit.grading.limits import Limits
 from tests.grading.classroom import COURSE, Work, code, grade, sheet
 
@@ -20,13 +21,14 @@ def ran(monkeypatch):
     """The jobs that were run. Every exercise comes out as correct."""
     jobs = []
 
-    def mark_code(job, part, code):
+    def mark_code(job, part, code, parent):
         jobs.append(job)
         return {
             task.exercise: {"verdict": "correct", "mistakes": [], "message": ""} for task in part.tasks
         }, {}
 
     monkeypatch.setattr(marking, "_mark_code", mark_code)
+    monkeypatch.setattr(warm, "parent", nullcontext)
     return jobs
 
 

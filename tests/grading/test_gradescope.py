@@ -73,7 +73,7 @@ def layout(tmp_path, own):
 
 
 def verdicts(monkeypatch, *given, looks=()):
-    def mark(job):
+    def mark(job, parent=None):
         assert job.part.name == "3a"
         results = [{"verdict": each, "mistakes": [], "message": f"<b>{each}</b>"} for each in given]
         return {"exercises": dict(zip(EXERCISES, results, strict=True)), "looks": [*looks], "exposed": None}
@@ -181,7 +181,7 @@ def test_what_a_student_sees_comes_from_a_run_without_the_held_back_cases(tmp_pa
     layout = unpack(tmp_path, "3a", "--course", str(own))
     Work().save(layout.submission / "3a.ipynb")
 
-    def mark(job):
+    def mark(job, parent=None):
         printed = repr(job.checks.files)
         results = {name: {"verdict": "correct", "mistakes": [], "message": printed} for name in EXERCISES}
         results[EXERCISES[1]]["verdict"] = "wrong" if job.checks.files else "correct"
