@@ -5,6 +5,7 @@ python -m labkit.bench.grading 10 100 [--checkout DIR] [--nbgrader 10 [--nbgrade
 
 import argparse
 import csv
+import inspect
 import json
 import os
 import shutil
@@ -56,7 +57,9 @@ def measure(
     """The time of `python -m COMMAND`, and the peak memory of its own process, without its kernels."""
     began = time.monotonic()
     try:
-        said = _run([python, "-P", memory.__file__, *command], folder, variables)
+        said = _run(
+            [python, "-c", inspect.getsource(memory), *command], folder, variables
+        )  # it may lack labkit
     except subprocess.CalledProcessError:
         sys.exit(f"{' '.join(command)} failed")
     return f"{time.monotonic() - began:.1f} s, {float(said.split()[-1]):.0f} MB"
