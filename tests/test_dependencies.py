@@ -40,6 +40,7 @@ def imported():
                 *sys.stdlib_module_names,
                 "labkit",
                 "tests",
+                "joeynmt",  # a peer, imported only by a script that runs in its own environment
             }:
                 names = set(map(canonicalize_name, suppliers.get(top, [top])))
                 found.append((path.relative_to(settings.ROOT), names))

@@ -1,10 +1,12 @@
 """What the speedrun is measured against, within torch."""
 
 import time
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from labkit import context, data, models, training
 from labkit.bench import speedrun as fastest
@@ -13,27 +15,58 @@ from labkit.bench.runner import Result
 from labkit.models.recurrent import for_each_step
 
 
-def stock(corpus: data.Corpus, seconds: int) -> Result:
+@dataclass(frozen=True)
+class Tuning:
+    """The stock model's settings, chosen on validation data."""
+
+    rate: float = 0.003
+    warmup: int = 150
+    embeddings: float = 0.2  # their size at the start, as a share of the usual
+    branches: float = 0.0  # the same for the last matrix of each residual branch
+    dropout: float = (
+        0.15  # of the embeddings, as in the speedrun; torch's dropout within layers is dear on a CPU
+    )
+    most_epochs: int = 30
+
+
+def train_stock(
+    corpus: data.Corpus, seconds: float, tuning: Tuning
+) -> tuple[training.Translator, training.History]:
     began = time.perf_counter()
     source, target = fastest.vocabularies(corpus["train"])
     model = models.StockTransformer(source, target, 128, 4, (3, 2), smoothing=0.1)
+    for name, weight in model.named_parameters():
+        weight.data *= tuning.branches if name.endswith(("out_proj.weight", "linear2.weight")) else 1
+    for embedding in (model.source_embedding, model.target_embedding):
+        embedding.table.weight.data *= tuning.embeddings
+        embedding.register_forward_hook(lambda part, _, x: F.dropout(x, tuning.dropout, part.training))
     translator = training.Translator(model, source, target, beam=4, length_penalty=1.2)
     batches = (
         translator.batches(corpus["train"], tokens=1000),
         translator.batches(corpus["valid"], tokens=2000),
     )
-    left = max(translation.allowance(seconds) * 0.995 - (time.perf_counter() - began), 0.1)
     recipe = training.Recipe(
-        epochs=30, optimiser="adam", rate=0.003, warmup=150, validate_every=10**6, seconds=left
+        epochs=tuning.most_epochs,
+        seconds=max(seconds * 0.995 - (time.perf_counter() - began), 0.1),
+        optimiser="adam",
+        rate=tuning.rate,
+        warmup=tuning.warmup,
+        validate_every=10**6,
     )
-    history = training.train(model, *batches, recipe)
+    return translator, training.train(model, *batches, recipe)
+
+
+def stock(corpus: data.Corpus, seconds: int) -> Result:
+    before, began = translation.product_rate(), time.perf_counter()
+    translator, history = train_stock(corpus, translation.allowance(seconds), Tuning())
     figures = {
         "training_seconds": time.perf_counter() - began,
         "epochs": history.steps / history.steps_per_epoch,
+        "matmul_gflops": (before + translation.product_rate()) / 2,
     }
     protocol = (
-        "Pre-norm nn.Transformer (width 128, 3+2 layers, no dropout) with AdamW at 0.003, given the speedrun's "
-        f"subwords, batches by length, tied output, label smoothing, schedule and beam; {translation.SCORING}"
+        "Pre-norm nn.Transformer (width 128, 3+2 layers) with AdamW, given the speedrun's subwords, batches by "
+        f"length, tied output, label smoothing, schedule and beam; {translation.SCORING}. {Tuning()}"
     )
     return Result(translation.scores(translator, corpus)[0] | figures, protocol)
 

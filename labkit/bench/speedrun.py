@@ -3,10 +3,15 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
+import torch
 from torch import Tensor
 
+from labkit import settings
 from labkit.data.subwords import Subwords
+from labkit.fast.layers import fused
+from labkit.fast.precision import quickest_dtype
 from labkit.models.lexical import LexicalTransformer
 from labkit.training.experiments.watched import train
 from labkit.training.history import History
@@ -30,10 +35,12 @@ class Plan:
 
 
 PLANS = {
-    60: Plan(64, (2, 1), tokens=1000, sample=400, muon_rate=0.03, dropout=0.0, most_epochs=6),
-    120: Plan(96, (2, 1), tokens=1000, sample=500, muon_rate=0.025, dropout=0.0, most_epochs=6),
-    240: Plan(128, (3, 1), tokens=1500, sample=600, muon_rate=0.02, dropout=0.05, most_epochs=6),
-    600: Plan(128, (3, 2), tokens=1500, sample=700, muon_rate=0.015, dropout=0.22, most_epochs=14),
+    30: Plan(64, (2, 1), tokens=1000, sample=300, muon_rate=0.03, dropout=0.0, most_epochs=6),
+    60: Plan(96, (2, 1), tokens=1000, sample=400, muon_rate=0.025, dropout=0.05, most_epochs=6),
+    120: Plan(96, (3, 1), tokens=1500, sample=500, muon_rate=0.02, dropout=0.12, most_epochs=9),
+    240: Plan(128, (3, 2), tokens=1500, sample=600, muon_rate=0.015, dropout=0.2, most_epochs=11),
+    300: Plan(128, (3, 2), tokens=1500, sample=600, muon_rate=0.015, dropout=0.25, most_epochs=14),
+    600: Plan(128, (3, 2), tokens=1500, sample=700, muon_rate=0.015, dropout=0.33, most_epochs=22),
 }
 """By the seconds that each was tuned for, on validation data."""
 
@@ -42,16 +49,21 @@ def vocabularies(pairs: Pairs) -> tuple[Subwords, Subwords]:
     return Subwords((source for source, _ in pairs), 6000), Subwords((target for _, target in pairs), 3000)
 
 
-def orthogonalise_halves(matrices: Tensor) -> Tensor:
+def orthogonalise_halves(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Each half of a matrix's rows by itself, which is under half the work."""
-    return orthogonalise_quickly(matrices.reshape(2 * len(matrices), -1, matrices.size(2))).view(
-        matrices.shape
-    )
+    halves = matrices.to(dtype).reshape(2 * len(matrices), -1, matrices.size(2))
+    return orthogonalise_quickly(halves).view(matrices.shape).to(matrices.dtype)
 
 
-def speedrun(pairs: Pairs, valid: Pairs, seconds: float, plan: Plan) -> tuple[Translator, History]:
-    """A translator from raw `pairs` within `seconds`, vocabularies included."""
+def speedrun(
+    pairs: Pairs, valid: Pairs, seconds: float, plan: Plan, dtype: torch.dtype | None = None
+) -> tuple[Translator, History]:
+    """A translator from raw `pairs` within `seconds`, vocabularies included.
+
+    Its products are in `dtype`, or by default in the quickest type.
+    """
     began = time.perf_counter()
+    dtype = dtype or quickest_dtype(settings.device())
     source, target = vocabularies(pairs)
     model = LexicalTransformer(
         source,
@@ -67,14 +79,15 @@ def speedrun(pairs: Pairs, valid: Pairs, seconds: float, plan: Plan) -> tuple[Tr
     translator = Translator(model, source, target, beam=4, length_penalty=1.2)
     batches = translator.batches(pairs, tokens=plan.tokens), translator.batches(valid, tokens=2000)
     model.look_up(batches[0])
-    closing = 1.5 + seconds / 300  # kept back for setting up the optimisers, the last step and one validation
+    closing = 0.8 + seconds / 250  # kept back for setting up the optimisers, the last step and one validation
     recipe = Recipe(
         epochs=plan.most_epochs,
         seconds=max(seconds - (time.perf_counter() - began) - closing, seconds / 10),
         rate=0.008,
         weight_decay=0.1,
         muon_rate=plan.muon_rate,
-        orthogonalise=orthogonalise_halves,
+        orthogonalise=partial(orthogonalise_halves, dtype=dtype),
         validate_every=10**6,  # so only at the end
     )
-    return translator, train(model, *batches, recipe, label="Speedrun")
+    with fused(model, dtype):
+        return translator, train(model, *batches, recipe, label="Speedrun")

@@ -9,6 +9,8 @@ from functools import partial
 import torch
 
 from labkit import data, fast, models, training
+from labkit.fast.layers import fused
+from labkit.fast.precision import quickest_dtype
 from labkit.fast.stand_ins import STAND_INS
 from labkit.training import loop
 from labkit.training.beam_search import beam_search
@@ -48,6 +50,12 @@ def _without(attribute: str, model: models.Seq2Seq, rows: int, length: int, roun
         return _ratio(_steps(model, rows, length), _steps(twin, rows, length), rounds)
 
 
+def _unfused(model: models.Transformer, dtype: torch.dtype, rounds: int) -> float:
+    twin = copy.deepcopy(model)
+    with fast.sped_up(model), fused(twin, dtype), fast.sped_up(twin):
+        return _ratio(_steps(model, 100, 15), _steps(twin, 100, 15), rounds)
+
+
 def gains() -> Iterator[tuple[str, float]]:
     """Each speed-up's name, and how many times as long its work takes without it."""
     words = _words(3000)
@@ -57,6 +65,9 @@ def gains() -> Iterator[tuple[str, float]]:
     yield "short-row softmax (a step of 4c)", _without("_softmax", small, 50, 10, 60)
     stock = models.StockTransformer(words, words, 64, 2, (2, 1))
     yield "chunked loss (a step of 6a's stock model)", _without("_output_loss", stock, 64, 14, 25)
+    wide = models.LexicalTransformer(words, words, 128, heads=2, layers=(3, 2), d_ff=256, sample=600)
+    for dtype in dict.fromkeys([torch.float32, quickest_dtype(torch.device("cpu"))]):
+        yield f"fused layers in {dtype} (a step of the speedrun)", _unfused(wide, dtype, 25)
 
     model = models.Transformer(words, words, 128, 2, (3, 2), 256, readout=True).eval().requires_grad_(False)
     plain = partial(beam_search, source=_sentences(100, 3), beam=4)

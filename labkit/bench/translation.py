@@ -10,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from labkit import context, data, models, settings, training
 from labkit.bench import speedrun as fastest
 from labkit.bench.runner import Result
+from labkit.fast.precision import quickest_dtype
 from labkit.training.beam_search import beam_search
 
 SCORING = (
@@ -37,10 +38,10 @@ def scores(translator: training.Translator, corpus: data.Corpus) -> tuple[dict[s
     }, written
 
 
-def _product_rate() -> float:
-    """GFLOP/s in a large fp32 matrix product."""
+def product_rate(dtype: torch.dtype = torch.float32) -> float:
+    """GFLOP/s in a large matrix product."""
     size, times = 256 if context.current().budget == "smoke" else 2048, []
-    square = torch.randn(size, size, device=settings.device())
+    square = torch.randn(size, size, device=settings.device(), dtype=dtype)
     for _ in range(9):
         began = time.perf_counter()
         float((square @ square)[0, 0])
@@ -62,10 +63,11 @@ def _useful_gflop(model: models.Seq2Seq, batches: data.Batches) -> float:
 
 
 def speedrun(corpus: data.Corpus, seconds: int) -> Result:
-    before, began = _product_rate(), time.perf_counter()
+    dtype = quickest_dtype(settings.device())
+    before, began = product_rate(), time.perf_counter()
     plan = fastest.PLANS[seconds]
-    translator, history = fastest.speedrun(corpus["train"], corpus["valid"], allowance(seconds), plan)
-    spent, product = time.perf_counter() - began, (before + _product_rate()) / 2
+    translator, history = fastest.speedrun(corpus["train"], corpus["valid"], allowance(seconds), plan, dtype)
+    spent, product = time.perf_counter() - began, (before + product_rate()) / 2
     figures, written = scores(translator, corpus)
     useful = _useful_gflop(translator.model, translator.batches(corpus["train"], tokens=plan.tokens))
     figures |= {
@@ -75,11 +77,13 @@ def speedrun(corpus: data.Corpus, seconds: int) -> Result:
         "matmul_gflops": product,
     }
     figures["share_of_matmul_percent"] = 100 * figures["step_gflops"] / product
-    if seconds == max(fastest.PLANS):
+    if dtype == torch.bfloat16:
+        figures["bfloat16_matmul_gflops"] = product_rate(dtype)
+    if seconds >= 300:
         uncached = translator.translate([source for source, _ in corpus["test"]], search=beam_search)
         figures["sentences_unlike_uncached"] = sum(a != b for a, b in zip(written, uncached, strict=True))
     return Result(
         figures,
-        f"From scratch in {allowance(seconds):g} s, beam {translator.beam}; {SCORING}. {plan}",
+        f"From scratch in {allowance(seconds):g} s, products in {dtype}, beam {translator.beam}; {SCORING}. {plan}",
         translator,
     )

@@ -122,7 +122,8 @@ def parser() -> argparse.ArgumentParser:
         "names",
         nargs="*",
         metavar="NAME",
-        help="speedrun, speedrun-4min, speedrun-1min, tagger, or lab1 to lab5; default: all, for about half an hour",
+        help="speedrun, speedrun-5min (or -4min, -2min, -1min, -30s), tagger, ablation, or lab1 to lab5; "
+        "default: all, for about 45 minutes",
     )
     sub.add_argument("--out", type=Path, required=True, metavar="DIR")
     sub.add_argument("--seeds", type=int, default=1, metavar="N", help="how many to average (default: 1)")

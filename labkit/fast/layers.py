@@ -1,17 +1,23 @@
 """labkit's encoder and decoder layers in training, made of the sublayers of `sublayers.py`."""
 
 import copy
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from labkit.fast import sublayers
+from labkit.fast.loss import ChunkedLoss
+from labkit.fast.stand_ins import StandIn, sped_up
 from labkit.fast.trials import agree, is_hooked
 from labkit.models.attention import MultiHeadAttention
+from labkit.models.heads import output_loss
 from labkit.models.layers import DecoderLayer, Dropout, EncoderLayer, FeedForward
 from labkit.models.positions import causal_mask, rotate
+from labkit.models.transformer import Transformer
 
 KINDS = (
     EncoderLayer,
@@ -25,17 +31,35 @@ KINDS = (
 )
 
 
+@contextmanager
+def fused(model: Transformer, dtype: torch.dtype = torch.float32) -> Iterator[None]:
+    """For a `training.train` with the model's own loss. Its layers and its loss multiply in `dtype`.
+
+    The weights stay in 32 bits. A lower `dtype` rounds differently, so only the speedrun asks for this.
+    """
+    with ExitStack() as undo:
+        for layer in (*model.encoder, *model.decoder):
+            if (quick := FusedLayer(layer, dtype)).suits:
+                undo.callback(vars(layer).pop, "forward", None)
+                vars(layer)["forward"] = quick
+        undo.enter_context(
+            sped_up(model, [StandIn("_output_loss", output_loss, partial(ChunkedLoss, dtype))])
+        )
+        yield
+
+
 class FusedLayer:
     """Stands in for a layer's `forward`, if a trial gives the plain layer's values and gradients."""
 
-    def __init__(self, layer: Any) -> None:
-        self.layer, self.turns = layer, torch.empty(0)
+    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
+        self.layer, self.turns, self.dtype = layer, torch.empty(0), torch.float32
         self.suits = False
         if not is_hooked(layer) and all(
             type(p) in KINDS and "forward" not in vars(p) for p in layer.modules()
         ):
             with suppress(Exception), torch.random.fork_rng([]):
                 self.suits = self._passes_trial()
+        self.dtype = dtype  # after the trial, which allows only fp32's rounding
 
     def __call__(self, x: Tensor, *rest: Any, **named: Any) -> tuple[Tensor, ...]:
         layer = self.layer
@@ -49,7 +73,7 @@ class FusedLayer:
 
     def _forward(self, layer: Any, x: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
         x, own = x.transpose(0, 1).contiguous(), layer.attention
-        norms = [(norm.weight, norm.bias, norm.eps) for norm in layer.norms]
+        norms = [(norm.weight, norm.bias, norm.eps, self.dtype) for norm in layer.norms]
         barred = _barred(rest[-2 if len(rest) > 1 else 0], x, own)
         found = sublayers.SelfAttention.apply(x, *norms[0], barred, self._turns(x, own), *_weights(own))
         x, weights = found[0], [found[1]]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from labkit.fast.precision import like, operand
 from labkit.models.heads import output_loss
 
 CACHED_LOGITS = 2**18  # about as many as stay in a processor's cache
@@ -13,6 +14,9 @@ CACHED_LOGITS = 2**18  # about as many as stay in a processor's cache
 
 class ChunkedLoss:
     """Stands in for `output_loss` when the logits would not fit in a CPU's cache."""
+
+    def __init__(self, dtype: torch.dtype | None = None) -> None:
+        self.dtype = dtype  # of the products, if not the features' own
 
     def __call__(
         self, features: Tensor, table: Tensor, bias: Tensor, targets: Tensor, smoothing: float
@@ -24,7 +28,7 @@ class ChunkedLoss:
             or torch._C._are_functorch_transforms_active()
         ):
             return output_loss(features, table, bias, targets, smoothing)
-        total = _ChunkedCrossEntropy.apply(features, table, bias, targets)
+        total = _ChunkedCrossEntropy.apply(features, table, bias, targets, self.dtype or features.dtype)
         if smoothing:  # it adds the right token's logit minus the mean logit, and a mean needs no softmax
             rows = F.embedding(targets, table) - table.mean(0)
             total = total + smoothing * ((features * rows).sum() + (bias[targets] - bias.mean()).sum())
@@ -35,21 +39,32 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
     """Each chunk of logits is turned into its own gradient, softmax minus one-hot, while it is still in the cache."""
 
     @staticmethod
-    def forward(ctx: Any, features: Tensor, table: Tensor, bias: Tensor, targets: Tensor) -> Tensor:
-        rows = max(256, CACHED_LOGITS // len(table))
+    def forward(
+        ctx: Any, features: Tensor, table: Tensor, bias: Tensor, targets: Tensor, dtype: torch.dtype
+    ) -> Tensor:
+        rows, tokens, low = (
+            max(256, CACHED_LOGITS // len(table) // 64 * 64),
+            len(table),
+            operand(table, dtype),
+        )
+        shift = F.pad(bias, (0, len(low) - tokens), value=-torch.inf)  # the rows that it gained are no tokens
         total, d_features = bias.new_zeros(()), []
-        d_table, d_bias = torch.zeros_like(table), torch.zeros_like(bias)
+        d_table, d_bias = table.new_zeros(low.shape), torch.zeros_like(shift)
         for x, y in zip(features.split(rows), targets[:, None].split(rows), strict=True):
-            logits = F.linear(x, table, bias)  # (rows, tokens)
+            read = operand(x, dtype)
+            logits = like(read @ low.T, x).add_(shift)  # (rows, tokens)
             d_logits = logits.softmax(-1)
             # The likeliest token's chance cannot underflow, so the others' logarithms are measured from it.
             right = logits.gather(1, y) - logits.amax(1, True) + d_logits.amax(1, True).log()
             total -= right.sum()
             d_logits.scatter_(1, y, right.expm1())
-            d_features.append(d_logits @ table)
-            torch.addmm(d_table, d_logits.T, x, out=d_table)
             d_bias += d_logits.sum(0)
-        ctx.save_for_backward(features, table, bias, targets, torch.cat(d_features), d_table, d_bias)
+            d_logits = operand(d_logits, dtype)
+            d_features.append(like(d_logits @ low, x))
+            d_table += d_logits.T @ read
+        ctx.save_for_backward(
+            features, table, bias, targets, torch.cat(d_features), d_table[:tokens], d_bias[:tokens]
+        )
         return total
 
     @staticmethod
@@ -57,4 +72,4 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         features, table, bias, targets, *gradients = ctx.saved_tensors
         if torch.is_grad_enabled():  # these gradients will be differentiated in their turn
             gradients = torch.func.grad(output_loss, (0, 1, 2))(features, table, bias, targets, 0.0)
-        return *(upstream * gradient for gradient in gradients), None
+        return *(upstream * gradient for gradient in gradients), None, None

@@ -7,14 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from labkit.fast.layers import FusedLayer
 from labkit.fast.loss import ChunkedLoss
 from labkit.fast.rows import ShortRowSoftmax
 from labkit.fast.steps import AllStepsAtOnce
 from labkit.models.heads import output_loss
-from labkit.models.lexical import LexicalTransformer
 from labkit.models.recurrent import for_each_step
-from labkit.models.transformer import Transformer
 
 
 class StandIn(NamedTuple):
@@ -31,17 +28,9 @@ STAND_INS = (
 
 
 @contextmanager
-def sped_up(model: nn.Module, stand_ins: Sequence[StandIn] = STAND_INS, fuse: bool = False) -> Iterator[None]:
-    """A module that has put something of its own in a plain function's place keeps it.
-
-    `fuse` promises that only the model's own loss is differentiated, and only once.
-    """
+def sped_up(model: nn.Module, stand_ins: Sequence[StandIn] = STAND_INS) -> Iterator[None]:
+    """A module that has put something of its own in a plain function's place keeps it."""
     with ExitStack() as undo:
-        if fuse and type(model) in (Transformer, LexicalTransformer) and "loss" not in vars(model):
-            for layer in (*model.encoder, *model.decoder):  # type: ignore[misc]
-                if (fused := FusedLayer(layer)).suits:
-                    undo.callback(vars(layer).pop, "forward", None)
-                    vars(layer)["forward"] = fused
         for module in model.modules():
             for attribute, plain, quick in stand_ins:
                 if attribute not in vars(module) and getattr(type(module), attribute, None) is plain:

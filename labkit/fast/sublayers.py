@@ -1,7 +1,8 @@
 """A Transformer's three kinds of sublayer, each with its gradient written out by hand.
 
 Each is `x + f(norm(x))`, as in `labkit/models/layers.py`. Here x is time-major, (T, B, width): every head of every
-sentence is then a plain matrix inside it, so the heads are split without a copy.
+sentence is then a plain matrix inside it, so the heads are split without a copy. The products with weights are
+formed in `dtype`; everything else is in the type of x.
 """
 
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from labkit.fast.precision import like, operand
 from labkit.fast.rows import ShortRowSoftmax
 
 aten = torch.ops.aten
@@ -18,23 +20,17 @@ Result = tuple[Tensor, Tensor]  # the new x, and the weights (B x heads, Q, K)
 Gradients = tuple[Tensor | None, ...]
 
 
-def _norm(ctx: Any, x: Tensor, gain: Tensor, shift: Tensor, eps: float) -> Tensor:
+def _norm(ctx: Any, x: Tensor, gain: Tensor, shift: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
     normed, mean, inverse = torch.native_layer_norm(x, gain.shape, gain, shift, eps)
     ctx.norm = x, gain.shape, mean, inverse, gain, shift
-    ctx.normed = normed.flatten(0, 1)  # (T x B, width)
+    ctx.normed = operand(normed, dtype)  # (T x B, width)
     return ctx.normed
 
 
-def _through_norm(ctx: Any, d_normed: Tensor, d_residual: Tensor) -> Gradients:
-    """The gradients of x, the gain, the shift and eps."""
-    d_x, *rest = aten.native_layer_norm_backward(d_normed.view(d_residual.shape), *ctx.norm, [True] * 3)
-    return d_x.add_(d_residual), *rest, None
-
-
-def _add(x: Tensor, hidden: Tensor, output: Tensor) -> Tensor:
-    y = x.clone()
-    y.flatten(0, 1).addmm_(hidden, output.T)
-    return y
+def _through_norm(ctx: Any, d_normed: Tensor, d_y: Tensor) -> Gradients:
+    """The gradients of the arguments that all three begin with."""
+    d_x, *rest = aten.native_layer_norm_backward(like(d_normed, d_y), *ctx.norm, [True] * 3)
+    return d_x.add_(d_y), *rest, None, None
 
 
 def _join_heads(weights: tuple[Tensor, ...], heads: int) -> Tensor:
@@ -46,13 +42,18 @@ def _part_heads(joined: Tensor, heads: int, parts: int) -> list[Tensor]:
     return [part.flatten(0, 1) for part in joined.unflatten(0, (heads, parts, -1)).unbind(1)]
 
 
+def _merged(heads: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
+    """(T, B x heads, d) as an operand with a row for each token of x."""
+    return operand(heads.reshape(x.shape), dtype)
+
+
 def _attend(ctx: Any, x: Tensor, qkv: Iterable[Tensor], barred: Tensor, output: Tensor) -> Result:
     """The queries, keys and values are each (T, B x heads, d). `barred` is added to the scores."""
     q, k, v = (part.transpose(0, 1) for part in qkv)
     weights = ShortRowSoftmax()(torch.baddbmm(barred, q, k.mT, alpha=q.size(2) ** -0.5), -1)
     ctx.attention = q, k, v, weights
-    ctx.mixed = torch.bmm(weights, v).transpose(0, 1).reshape(ctx.normed.shape)
-    return _add(x, ctx.mixed, output), weights.detach()
+    ctx.mixed = _merged(torch.bmm(weights, v).transpose(0, 1), x, output.dtype)
+    return like(ctx.mixed @ output.T, x).add_(x), weights.detach()
 
 
 def _through_attention(ctx: Any, d_mixed: Tensor, d_weights: Tensor) -> list[Tensor]:
@@ -71,15 +72,24 @@ def as_complex(x: Tensor) -> Tensor:
 class FeedForward(Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, gain: Tensor, shift: Tensor, eps: float, hidden: Tensor, output: Tensor
+        ctx: Any,
+        x: Tensor,
+        gain: Tensor,
+        shift: Tensor,
+        eps: float,
+        dtype: torch.dtype,
+        hidden: Tensor,
+        output: Tensor,
     ) -> Tensor:
-        active = torch.mm(_norm(ctx, x, gain, shift, eps), hidden.T).relu_()
+        hidden, output = hidden.to(dtype), output.to(dtype)
+        active = torch.mm(_norm(ctx, x, gain, shift, eps, dtype), hidden.T).relu_()
         ctx.kept = active, hidden, output
-        return _add(x, active, output)
+        return like(active @ output.T, x).add_(x)
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor) -> Gradients:
-        (active, hidden, output), d_rows = ctx.kept, d_y.flatten(0, 1)
+        active, hidden, output = ctx.kept
+        d_rows = operand(d_y, output.dtype)
         d_active = d_rows @ output
         aten.threshold_backward.grad_input(d_active, active, 0, grad_input=d_active)
         return *_through_norm(ctx, d_active @ hidden, d_y), d_active.T @ ctx.normed, d_rows.T @ active
@@ -95,27 +105,29 @@ class SelfAttention(Function):
         gain: Tensor,
         shift: Tensor,
         eps: float,
+        dtype: torch.dtype,
         barred: Tensor,
         turns: Tensor,
         output: Tensor,
         *projections: Tensor,
     ) -> Result:
         heads = len(barred) // x.size(1)
-        joined = _join_heads(projections, heads)
-        qkv = torch.mm(_norm(ctx, x, gain, shift, eps), joined.T).view(len(x), len(barred), 3, -1)
+        joined, output = _join_heads(projections, heads).to(dtype), output.to(dtype)
+        qkv = like(_norm(ctx, x, gain, shift, eps, dtype) @ joined.T, x).view(len(x), len(barred), 3, -1)
         as_complex(qkv[:, :, :2]).mul_(turns[:, None])
         ctx.kept = heads, joined, turns.conj().resolve_conj(), output, qkv.shape
         return _attend(ctx, x, qkv.unbind(2), barred, output)
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor, d_weights: Tensor) -> Gradients:
-        (heads, joined, back, output, shape), d_rows = ctx.kept, d_y.flatten(0, 1)
-        d_q, d_k, d_v = _through_attention(ctx, d_rows @ output, d_weights)
+        heads, joined, back, output, shape = ctx.kept
+        d_rows = operand(d_y, output.dtype)
+        d_q, d_k, d_v = _through_attention(ctx, like(d_rows @ output, d_y), d_weights)
         d_qkv = d_y.new_empty(shape)
         torch.mul(as_complex(d_q), back, out=as_complex(d_qkv[:, :, 0]))
         torch.mul(as_complex(d_k), back, out=as_complex(d_qkv[:, :, 1]))
         d_qkv[:, :, 2] = d_v
-        d_qkv = d_qkv.view(len(d_rows), -1)
+        d_qkv = operand(d_qkv.view(-1, len(joined)), output.dtype)
         d_projections = _part_heads(d_qkv.T @ ctx.normed, heads, 3)
         return *_through_norm(ctx, d_qkv @ joined, d_y), None, None, d_rows.T @ ctx.mixed, *d_projections
 
@@ -128,6 +140,7 @@ class CrossAttention(Function):
         gain: Tensor,
         shift: Tensor,
         eps: float,
+        dtype: torch.dtype,
         barred: Tensor,
         memory: Tensor,
         output: Tensor,
@@ -135,22 +148,25 @@ class CrossAttention(Function):
         *projections: Tensor,
     ) -> Result:
         heads = len(barred) // x.size(1)
-        joined = _join_heads(projections, heads)
-        q = torch.mm(_norm(ctx, x, gain, shift, eps), query.T).view(len(x), len(barred), -1)
-        k, v = torch.mm(memory.flatten(0, 1), joined.T).view(len(memory), len(barred), 2, -1).unbind(2)
-        ctx.kept = heads, joined, memory, query, output
+        joined, query, output = (w.to(dtype) for w in (_join_heads(projections, heads), query, output))
+        q = like(_norm(ctx, x, gain, shift, eps, dtype) @ query.T, x).view(len(x), len(barred), -1)
+        read = operand(memory, dtype)
+        k, v = like(read @ joined.T, memory).view(len(memory), len(barred), 2, -1).unbind(2)
+        ctx.kept = heads, joined, memory, read, query, output
         return _attend(ctx, x, (q, k, v), barred, output)
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor, d_weights: Tensor) -> Gradients:
-        (heads, joined, memory, query, output), d_rows = ctx.kept, d_y.flatten(0, 1)
-        d_q, d_k, d_v = _through_attention(ctx, d_rows @ output, d_weights)
-        d_q, d_kv = d_q.reshape(d_rows.shape), torch.stack([d_k, d_v], dim=2).view(-1, len(joined))
+        heads, joined, memory, read, query, output = ctx.kept
+        d_rows = operand(d_y, output.dtype)
+        d_q, d_k, d_v = _through_attention(ctx, like(d_rows @ output, d_y), d_weights)
+        d_q = _merged(d_q, d_y, output.dtype)
+        d_kv = operand(torch.stack([d_k, d_v], dim=2).view(-1, len(joined)), output.dtype)
         return (
             *_through_norm(ctx, d_q @ query, d_y),
             None,
-            (d_kv @ joined).view_as(memory),
+            like(d_kv @ joined, memory),
             d_rows.T @ ctx.mixed,
             d_q.T @ ctx.normed,
-            *_part_heads(d_kv.T @ memory.flatten(0, 1), heads, 2),
+            *_part_heads(d_kv.T @ read, heads, 2),
         )

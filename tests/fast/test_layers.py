@@ -1,10 +1,15 @@
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parameters_to_vector
 
-from labkit import data, fast, models, training
+from labkit import data, models, training
+from labkit.fast import loss as chunked
+from labkit.fast import precision
+from labkit.fast.layers import fused
 from labkit.models import attention
 from tests.fast.twins import Calls
 
@@ -28,9 +33,9 @@ def batch(rows=5, sources=7, targets=4):
 def fused_sublayers(model, given):
     """How many ran, once their loss and gradients are seen to be the plain ones."""
     found = []
-    for fuse in (False, True):
+    for speed_up in (nullcontext(), fused(model)):
         torch.manual_seed(1)
-        with fast.sped_up(model, (), fuse), Calls("addmm_") as calls:
+        with speed_up, Calls("native_layer_norm") as calls:
             loss = model.loss(*given).total
         found.append([loss, *torch.autograd.grad(loss, [w for w in model.parameters() if w.requires_grad])])
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
@@ -78,9 +83,38 @@ def test_an_edit_to_the_lesson_is_not_passed_over(monkeypatch):
     assert fused_sublayers(build(), batch()) == 0
 
 
-@pytest.mark.parametrize(("loss", "fused"), [(None, True), (lambda model, *given: model.loss(*given), False)])
-def test_train_uses_it_for_the_models_own_loss(loss, fused):
-    batches = data.Batches(zip(*batch(), strict=True))
-    with Calls("addmm_") as calls:
-        training.train(build(), batches, batches, training.Recipe(steps=1), loss=loss, label=None)
-    assert bool(calls.arguments) == fused
+@pytest.mark.parametrize("shape", [(5, 7, 4), (16, 4, 8), (1, 1, 1)])
+def test_bfloat16_differs_only_by_its_rounding(shape, monkeypatch):
+    monkeypatch.setattr(chunked, "CACHED_LOGITS", 1)
+    model, given, found = build(models.LexicalTransformer, smoothing=0.1), batch(*shape), []
+    for speed_up in (nullcontext(), fused(model, torch.bfloat16)):
+        torch.manual_seed(1)
+        with speed_up:
+            loss = model.loss(*given).total
+        found.append((loss, parameters_to_vector(torch.autograd.grad(loss, model.parameters()))))
+    (plain, gradient), (low, low_gradient) = found
+    assert abs(low / plain - 1) < 0.02
+    assert 1e-4 < (low_gradient - gradient).norm() / gradient.norm() < 0.05
+
+
+def test_training_in_bfloat16_learns_and_leaves_a_plain_model():
+    model, batches = models.Transformer(WORDS, WORDS, 24, 3), data.Batches(zip(*batch(), strict=True))
+    before = training.evaluate(model, batches).loss
+    with fused(model, torch.bfloat16), Calls("native_layer_norm") as calls:
+        training.train(model, batches, batches, training.Recipe(steps=30, warmup=1), label=None)
+    assert len(calls.arguments) == 300 and training.evaluate(model, batches).loss < before / 2
+    assert {weight.dtype for weight in model.parameters()} == {torch.float32}
+    assert not [part for part in model.modules() if {"forward", "_output_loss"} & vars(part).keys()]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "chosen"), [(0.3, torch.bfloat16), (0.9, torch.float32), (40, torch.float32)]
+)
+def test_bfloat16_is_chosen_only_if_it_is_clearly_quicker(seconds, chosen, monkeypatch):
+    def repeat(work, **_):
+        with Calls("matmul") as calls:
+            work()
+        return [seconds if calls.arguments[0][1].dtype == torch.bfloat16 else 1]
+
+    monkeypatch.setattr(precision.timeit, "repeat", repeat)
+    assert precision.quickest_dtype(torch.device("cpu")) == chosen

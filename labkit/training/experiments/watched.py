@@ -54,7 +54,7 @@ def train(
         run = Run(model.to(device), batches, valid, recipe, loss, seed)
         start = run.best_weights, [module.training for module in model.modules()]
         afterwards.enter_context(torch.autocast(device.type, enabled=False))
-        afterwards.enter_context(fast.sped_up(model, fuse=loss is None))
+        afterwards.enter_context(fast.sped_up(model))
         checkpoint = Checkpoint(folder, run, [stop_early])
         progress, reporter = (
             Progress(label and marks.titled(label, conditions.marks())),
