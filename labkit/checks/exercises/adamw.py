@@ -132,8 +132,9 @@ UPDATE_MISTAKES: dict[str, list[dict[str, Stage]]] = {
     "no_momentum": [{"direction": lambda s, m, v: s.g / (v.sqrt() + s.eps)}],
     "wrong_sign": [{"direction": lambda s, m, v: -m / (v.sqrt() + s.eps)}],
 }
+L2: dict[str, Stage] = {"gradient": _l2}
 DECAY_MISTAKES: dict[str, list[dict[str, Stage]]] = {
-    "l2_not_decoupled": [{"gradient": _l2, "move": _undecayed}, {"gradient": _l2}],
+    "l2_not_decoupled": [L2 | {"move": _undecayed}, L2],
     "no_weight_decay": [{"move": _undecayed}],
     "decay_not_scaled": [
         {"move": lambda s, u: s.p * (1 - s.decay) - s.lr * u},
