@@ -131,6 +131,11 @@ ONE_COUNT = ("def step(self):", "def step(self):\n        self.t += 1"), (COUNT,
         "root in place": wrong("state_overwritten", FOLDED, ("torch.sqrt(", "torch.sqrt_(")),
         "betas": wrong("betas_swapped", PLAIN, ("(b1, b2)", "(b2, b1)")),
         "sums": wrong("wrong_average", PLAIN, ("(1 - b1) * ", ""), ("(1 - b2) * ", "")),
+        "halved": wrong("halved_not_rooted", PLAIN, (".sqrt()", "**1/2")),
+        "new weight added": wrong(
+            "weight_counted_twice", PLAIN, (DECAY, "pass"), ("p -= ", "p += (1 - lr * wd) * p - ")
+        ),
+        "new average added": wrong("wrong_average", PLAIN, ("m = b1 *", "m = (1 + b1) *")),
         "mean square": wrong("root_missed", PLAIN, (".sqrt()", "")),
         "rate overwritten": wrong(
             "rate_compounds",

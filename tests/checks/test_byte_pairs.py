@@ -233,6 +233,17 @@ def Answer(words, n):
         "spaces": wrong("spaces_lost", LEARN, (SPELL, "bytes([b]) for b in word.strip()")),
         "numbers": wrong("ints_for_bytes", LEARN, (SPELL, "word")),
         "zeros": wrong("ints_for_bytes", LEARN, (SPELL, "bytes(b) for b in word")),
+        "numbers, with the given steps": wrong(
+            "ints_for_bytes",
+            LEARN,
+            (SPELL, "word"),
+            ("(words, n)", "(words, n, merge_pair=None)"),
+            ("join(", "merge_pair("),
+        ),
+        "with its count": wrong("wrong_return", LEARN, ("append(best)", "append((best, counts[best]))")),
+        "any word whole": wrong(
+            "stops_at_first_word", LEARN, ("not counts", "any(len(word) == 1 for word in spelt)")
+        ),
         "one short": wrong("wrong_number", LEARN, ("range(n)", "range(n - 1)")),
         "vocabulary size": wrong("wrong_number", LEARN, ("range(n)", "range(n - 256)")),
         "joined": wrong("wrong_return", LEARN, ("append(best)", "append(b''.join(best))")),

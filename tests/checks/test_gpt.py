@@ -54,6 +54,19 @@ MASK = ".masked_fill(self.seen[:T, :T] == 0, -math.inf)"
         ),
         "join": wrong("view_not_transpose", ATTENTION, ("v).transpose(1, 2)", "v)")),
         "no out": wrong("no_output_projection", ATTENTION, ("self.out(", "(")),
+        "times the root": wrong("wrong_scale", ATTENTION, ("mT /", "mT *")),
+        "heads": wrong("wrong_scale", ATTENTION, ("k.size(-1)", "self.h")),
+        "ones added": wrong("future_leak", ATTENTION, (MASK, ".add(1 - self.seen[:T, :T])")),
+        "values second": wrong("qkv_layout", ATTENTION, ("q, k, v", "q, v, k")),
+        "heads last": wrong(
+            "qkv_layout", ATTENTION, ("self.h, -1).transpose(1, 2)", "-1, self.h).permute(0, 3, 1, 2)")
+        ),
+        "diagonal": wrong("diagonal_hidden", ATTENTION, ("tril()", "tril(-1)")),
+        "diagonal, finite": wrong("diagonal_hidden", ATTENTION, ("tril()", "tril(-1)"), ("math.inf", "1e9")),
+        "over heads": wrong("softmax_wrong_axis", ATTENTION, ("softmax(-1)", "softmax(1)")),
+        "plus infinity": wrong("not_finite", ATTENTION, ("-math.inf", "math.inf")),
+        "keys mixed": wrong("wrong_values", ATTENTION, ("w @ v", "w @ k")),
+        "weights detached": wrong("no_gradient", ATTENTION, ("softmax(-1)", "softmax(-1).detach()")),
         "scores": wrong("wrong_maps", ATTENTION, ("C)), w", "C)), s")),
     }
 )
@@ -259,6 +272,14 @@ SCALE = "g *= min(1, limit / (n + 1e-6))"
             ("for g in gs:", "for g in (p.grad for p in parameters if p.grad is not None):"),
         ),
         "none": wrong("grad_none", CLIP, (" if p.grad is not None", "")),
+        "upside down": wrong("factor_inverted", CLIP, (SCALE, "g *= max(1, n / limit)")),
+        "short ones": wrong("comparison_flipped", CLIP, ("min(", "max(")),
+        "first scaled": wrong("one_tensor_only", CLIP, ("    return", "        return")),
+        "last measured": wrong("one_tensor_only", CLIP, ("in gs]", "in gs[-1:]]")),
+        "weights measured": wrong(
+            "weights_measured", CLIP, ("g.norm() for g in gs", "p.data.norm() for p in parameters")
+        ),
+        "sizes added": wrong("wrong_length", CLIP, ("g.norm()", "g.abs().sum()")),
         "weights": wrong("weights_changed", CLIP, ("[p.grad ", "[p.data ")),
     }
 )
@@ -320,6 +341,27 @@ def Answer(model, optimiser, batch, factor, clip, losses, steps):
             LOOP,
             ("clip(model.parameters()); optimiser.step()", "optimiser.step(); clip(model.parameters())"),
         ),
+        "no backward": wrong("no_step", LOOP, ("backward()", "backward")),
+        "cleared between": wrong("no_step", LOOP, ("backward()", "backward(); model.zero_grad()")),
+        "clipped early": wrong(
+            "not_clipped",
+            LOOP,
+            ("clip(model.parameters()); ", ""),
+            ("loss.back", "clip(model.parameters()); loss.back"),
+        ),
+        "cleared once": wrong(
+            "cleared_once",
+            LOOP,
+            ("model.zero_grad()", ""),
+            ("    for step", "    model.zero_grad()\n    for step"),
+        ),
+        "limit": wrong("limit_passed", LOOP, ("parameters())", "parameters(), 1.0)")),
+        "method": wrong("wrong_return", LOOP, ("float(loss)", "loss.item")),
+        "total for step": wrong("wrong_step_given", LOOP, ("batch(step)", "batch(steps)")),
+        "rows": wrong("rows_shifted", LOOP, ("[:, ", "[")),
+        "last": wrong("last_target_only", LOOP, (".mT, ids[:, 1:]", "[:, -1], ids[:, -1]")),
+        "reshaped": wrong("view_not_transpose", LOOP, (".mT", ".reshape(len(ids), -1, ids.size(1) - 1)")),
+        "nll": wrong("no_log_softmax", LOOP, ("cross_entropy", "nll_loss")),
         "still": wrong("no_step", LOOP, ("step()", "step")),
         "new list": wrong(
             "losses_not_kept", LOOP, ("losses.append(float(loss))", "losses = losses + [float(loss)]")

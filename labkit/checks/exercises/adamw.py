@@ -123,12 +123,18 @@ UPDATE_MISTAKES: dict[str, list[dict[str, Stage]]] = {
     ],
     "wrong_average": [
         {"averages": lambda s: (s.m.lerp(s.g, s.b1), s.v.lerp(s.g.square(), s.b2))},
+        {"averages": lambda s: (s.m + s.g.lerp(s.m, s.b1), s.g.square().lerp(s.v, s.b2))},
+        {"averages": lambda s: (s.m + s.g.lerp(s.m, s.b1), s.v + s.g.square().lerp(s.v, s.b2))},
         {"averages": lambda s: (s.b1 * s.m + s.g, s.b2 * s.v + s.g.square())},
         {"averages": lambda s: (s.g.lerp(s.m, s.b1), s.g.square().lerp(s.v, s.b1))},
         {"averages": lambda s: (s.g.lerp(s.m, s.b1), s.g.abs().lerp(s.v, s.b2))},
     ],
     "rate_compounds": [{"direction": lambda s, m, v: _compounded(s) * m / (v.sqrt() + s.eps)}],
     "root_missed": [{"direction": lambda s, m, v: m / (v + s.eps)}],
+    "halved_not_rooted": [{"direction": lambda s, m, v: m / (v / 2 + s.eps)}],
+    "weight_counted_twice": [
+        {"move": lambda s, u, sign=sign: s.p + sign * _decayed(s, u)} for sign in (1, -1)
+    ],
     "no_momentum": [{"direction": lambda s, m, v: s.g / (v.sqrt() + s.eps)}],
     "wrong_sign": [{"direction": lambda s, m, v: -m / (v.sqrt() + s.eps)}],
 }
@@ -171,6 +177,9 @@ MESSAGES = {
     "negative_average": "The second average goes below 0, where it has no root. Is the gradient squared? And are m "
     "and v two tensors, or two names for one?",
     "root_missed": "You divide by a mean square, not by its root.",
+    "halved_not_rooted": "You halve the second average in place of taking its root: `v**1/2` is `(v**1) / 2`.",
+    "weight_counted_twice": "The formula gives the new weight, and you add it to the old one or take it away. "
+    "Put it in the old one's place.",
     "no_momentum": "You step along this gradient alone. Where is the first average used?",
     "wrong_sign": "Your weights move up the gradient, so the loss will rise.",
     "l2_not_decoupled": "The decay goes into the gradient, and so through the averages: that is Adam with an L2 "

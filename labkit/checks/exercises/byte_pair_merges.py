@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from labkit.checks.exercises import byte_pair_steps as steps
@@ -61,7 +61,7 @@ class Rule:
             best = self.choose(counts.values(), default=0)
             if not best or counts.get(pair) != best:
                 return (
-                    f"your merge number {step} is {pair}. After your earlier merges that pair has a count of "
+                    f"your merge number {step} is {pair!r:.60}. After your earlier merges that pair has a count of "
                     f"{counts.get(pair, 0)}, and the highest is {best}"
                 )
         return None
@@ -143,6 +143,10 @@ def _read(result: Any) -> list[Pair]:
             raise Failure(
                 "wrong_return", f"One merge is {pair!r:.60}, but each should be a pair of two tokens."
             )
+        if isinstance(pair[0], list | tuple) and isinstance(pair[1], int):
+            raise Failure(
+                "wrong_return", f"One merge is {pair!r:.60}. Keep the pair alone, without its count."
+            )
         if any(isinstance(token, int) for token in pair):
             raise Failure(
                 "ints_for_bytes",
@@ -156,10 +160,22 @@ def _read(result: Any) -> list[Pair]:
 
 def _learn(trial: Trial, words: Words, n: int) -> list[Pair]:
     """An answer that takes its steps as arguments is given sound ones, so that it is judged by itself."""
-    known = {"count_pairs": steps.count_pairs, "merge_pair": steps.merge_pair}
+    unspelt: list[int] = []
+
+    def merge_pair(tokens: Tokens, pair: Pair) -> Tokens:
+        unspelt.extend(token for token in pair if isinstance(token, int))
+        return steps.merge_pair(tokens, pair)
+
+    known = {"count_pairs": steps.count_pairs, "merge_pair": merge_pair}
     taken = {name: known[name] for name in inspect.signature(trial.answer).parameters if name in known}
     given = dict(words)
-    merges = _read(trial.call(partial(trial.answer, **taken) if taken else trial.answer, given, n))
+    try:
+        merges = _read(trial.call(partial(trial.answer, **taken) if taken else trial.answer, given, n))
+    except Failure as failure:
+        if unspelt:
+            text = "Your words are spelt as numbers, which is what looping over bytes gives. A slice gives bytes."
+            raise Failure("ints_for_bytes", text) from failure
+        raise
     if given != words:
         trial.wrong("input_modified", "You change `words`, and the caller still needs it.")
     return merges
@@ -223,6 +239,19 @@ def _check_ending(trial: Trial, rule: Rule) -> None:
         )
 
 
+def _stops_at_first_whole(runs: list[tuple[Words, list[Pair]]], asked: list[int]) -> bool:
+    """Whether every run that was cut short ended just when it first had a word of one token."""
+
+    def has_whole(words: Words, merges: list[Pair]) -> bool:
+        return any(len(reduce(steps.merge_pair, merges, steps.spell(word))) == 1 for word in words)
+
+    return all(
+        has_whole(words, merges) and not (merges and has_whole(words, merges[:-1]))
+        for (words, merges), n in zip(runs, asked, strict=True)
+        if len(merges) < n
+    )
+
+
 def _probe(trial: Trial) -> None:
     cases = _cases()
     runs = [(words, _learn(trial, words, n)) for words, n in cases]
@@ -230,6 +259,9 @@ def _probe(trial: Trial) -> None:
     if rule is None:
         raise Failure(*_diagnose(runs))
     for (words, n), (_, merges) in zip(cases, runs, strict=True):
+        if 0 < len(merges) < n and _stops_at_first_whole(runs, [n for _, n in cases]):
+            text = "You stop as soon as any word has become one token. Stop only when every word has."
+            raise Failure("stops_at_first_word", text)
         if len(merges) != n:
             raise Failure(
                 "wrong_number",

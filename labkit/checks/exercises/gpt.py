@@ -110,6 +110,17 @@ ATTENTION_MISTAKES: Mistakes = (
     ("no_scale", {"scale": 1}, "Your scores are plain dot products. What keeps them from growing with d?"),
     ("wrong_scale", {"scale": WIDTH**-0.5}, "You scale by the whole width. How long is one head's query?"),
     ("wrong_scale", {"scale": HEADS / WIDTH}, "You divide the scores by a head's width, not by its root."),
+    ("wrong_scale", {"scale": (WIDTH / HEADS) ** 0.5}, "You multiply the scores by the root of d. Divide."),
+    (
+        "wrong_scale",
+        {"scale": HEADS**-0.5},
+        "You scale by the number of heads. How long is one head's query?",
+    ),
+    (
+        "future_leak",
+        {"hide": lambda s, future: s + future},
+        "You add a mask of ones and zeros, which hides nothing. Which score gives a weight of 0?",
+    ),
     ("future_leak", {"hide": lambda s, _: s}, "Every token sees every other. Is the mask's result kept?"),
     (
         "future_leak",
@@ -142,6 +153,16 @@ ATTENTION_MISTAKES: Mistakes = (
         "Your queries and keys have changed places. That would train, but GPT-2's first third is the queries.",
     ),
     (
+        "qkv_layout",
+        {"split": lambda y, heads: y.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)[[0, 2, 1]]},
+        "Your keys and values have changed places. That would train, but GPT-2's last third is the values.",
+    ),
+    (
+        "qkv_layout",
+        {"split": lambda y, heads: y.unflatten(2, (3, -1, heads)).permute(2, 0, 4, 1, 3)},
+        "Your heads take turns at a third's numbers. In GPT-2 each has d in a row: cut to (heads, d), not (d, heads).",
+    ),
+    (
         "view_not_transpose",
         {"split": lambda y, heads: [t.reshape(len(y), heads, y.size(1), -1) for t in y.chunk(3, 2)]},
         "Your heads hold pieces of different tokens. A reshape cannot move the heads' axis past the tokens'.",
@@ -155,6 +176,39 @@ ATTENTION_MISTAKES: Mistakes = (
 )
 
 
+def _check_hiding(attended: Tensor) -> None:
+    """Slips that mostly end in NaN. Where it lies among the weights tells them apart."""
+    lost, future = attended.isnan(), torch.ones(LENGTH, LENGTH, dtype=torch.bool).triu(1)
+    if not attended.diagonal(dim1=2, dim2=3)[..., 1:].any() and attended[:, :, -1, :-1].all():
+        raise Failure(
+            "diagonal_hidden",
+            "Each token is hidden from itself, so the first has nothing to look at. Leave the diagonal open.",
+        )
+    if (lost == future).all():
+        raise Failure(
+            "softmax_wrong_axis",
+            "Your softmax runs across the heads or the batch, where a hidden score has only others like it, and "
+            "gives NaN. Which axis holds the keys?",
+        )
+    if lost[:, :, :-1].all() and not lost[:, :, -1].any():
+        raise Failure(
+            "not_finite", "Every row with a token to hide is NaN. Does your infinity have its minus sign?"
+        )
+
+
+def _check_learning(trial: Trial, module: Any, output: Tensor, expected: Tensor) -> None:
+    """One layer makes all three, so a gradient still reaches it when one of them is cut off."""
+    if not module.qkv.weight.requires_grad:
+        return
+    got, right = (probes.gradients(trial, y, [module.qkv.weight])[0] for y in (output, expected))
+    if got is None or right is None:
+        return
+    thirds = zip(("queries", "keys", "values"), got.chunk(3), right.chunk(3), strict=True)
+    if cut := [name for name, found, due in thirds if due.any() and not found.any()]:
+        text = f"The output is right, but no gradient reaches the {' or '.join(cut)}. Look for .detach() or .data."
+        trial.wrong("no_gradient", text)
+
+
 def _probe_attention(trial: Trial) -> None:
     module, x = trial.build(WIDTH, HEADS), trial.randn(BATCH, LENGTH, WIDTH)
     _expect_layers(module, qkv=(3 * WIDTH, WIDTH), out=(WIDTH, WIDTH))
@@ -166,12 +220,18 @@ def _probe_attention(trial: Trial) -> None:
         return output, attended
 
     output, attended = run(x)
+    expected, expected_weights = _attend(module, x, HEADS)
+    if not probes.close(output, expected, 2e-5):
+        _check_hiding(attended)
     probes.expect_finite([output])
     hint = (
-        "The output is not the formula's. Check the three thirds, the heads, the scale and the mask in turn."
+        "The weights are right, but not the output. Mix the values with them, put each token's heads side by "
+        "side, and apply `out`, with nothing added."
+        if probes.close(attended, expected_weights)
+        else "The output is not the formula's. Check the three thirds, the heads, the scale and the mask in turn."
     )
     _compare(trial, output, lambda **change: _attend(module, x, HEADS, **change)[0], ATTENTION_MISTAKES, hint)
-    if not trial.mistaken and not probes.close(attended, _attend(module, x, HEADS)[1]):
+    if not trial.mistaken and not probes.close(attended, expected_weights):
         trial.wrong("wrong_maps", "The output is right, but the weights are not those that mixed the values.")
     if not trial.mistaken:
         other, y = trial.build(12, 3), trial.randn(2, 7, 12)
@@ -180,6 +240,8 @@ def _probe_attention(trial: Trial) -> None:
                 "argument_ignored", "It is right at one size, but not with a width of 12 and 3 heads."
             )
     _check_use(trial, module, run, x)
+    if not trial.mistaken:
+        _check_learning(trial, module, run(x)[0], _attend(module, x, HEADS)[0])
 
 
 def _transform(
