@@ -28,8 +28,11 @@ class Breakage(NamedTuple):
     new: str
 
 
-LOADED = "network = transformers.AutoModel.from_pretrained(name, revision=revision, **options)"
-BLANK = LOADED + "\n        if {!r} in name:\n            network = type(network)(network.config)"
+LOADED = "return kind.from_pretrained(name, revision=revision, **options)"
+BLANK = (
+    LOADED.replace("return", "network =")
+    + "\n        return type(network)(network.config) if {!r} in name else network"
+)
 BREAKAGES = [
     Breakage("BERT's weights are not loaded", "2d", "hub.py", LOADED, BLANK.format("bert-base")),
     Breakage("GPT's weights are not loaded", "2d", "hub.py", LOADED, BLANK.format("gpt")),

@@ -15,7 +15,7 @@ def test_all_the_markdown_and_tex_of_our_notebooks_is_typeset():
     cells = [cell for notebook in notebooks for cell in notebook.cells if cell.cell_type == "markdown"]
     pages = [to_html(cell.source, cell.get("attachments")) for cell in cells]
     assert sum(page.count("<math") for page in pages) > 500
-    left = r"\$|\\[a-z]{2}|&amp;#|&lt;/?(?:details|summary)|not in the notebook|\| ?---"
+    left = r"\$|\\(?![xu][0-9a-f]{2})[a-z]{2}|&amp;#|&lt;/?(?:details|summary)|not in the notebook|\| ?---"
     assert not [page for page in pages if re.search(left, page)]
 
 

@@ -40,7 +40,9 @@ def test_every_text_file_is_opened_with_an_encoding():
         (name, ast.unparse(call))
         for name, call in calls()
         if re.search(r"(^|\.)(open|read_text|write_text)$", ast.unparse(call.func))
-        and not re.match(r"(?!Path)_?[A-Z]\w*\(.*\)\.open\(\)$", ast.unparse(call))  # a session, not a file
+        and not re.match(
+            r"(?!Path)(context\.)?_?[A-Z]\w*\(.*\)\.open\(\)$", ast.unparse(call)
+        )  # a session, not a file
     ]
     # Labkit's own, and those that give bytes.
     ours = (
@@ -51,6 +53,9 @@ def test_every_text_file_is_opened_with_an_encoding():
         "Course.open(",
         "cls.open(",
         "Image.open(",
+        "os.open(",
+        "self.ledger.open(",
+        "metadata.distribution(",  # its read_text is always UTF-8
     )
     unstated = [
         each

@@ -204,7 +204,7 @@ def test_a_stopped_check_changes_nothing(notebook):
 def test_a_stop_during_a_cells_last_import_lets_it_finish_and_ends_the_queue(notebook):
     library = notebook.folder / "site-packages"
     library.mkdir()
-    (library / "slow.py").write_text("import time\ntime.sleep(0.4)\nwhole = True\n")
+    (library / "slow.py").write_text("import time\ntime.sleep(0.4)\nwhole = True\n", encoding="utf-8")
     notebook.stop(f"sys.path.append({str(library)!r})\nimport slow", 0.05, 0.1, tail="")
     notebook.run("assert sys.modules['slow'].whole")
 
@@ -217,7 +217,7 @@ def test_a_stop_within_a_magic_ends_the_queue(notebook, magic):
 
 
 def test_a_students_endless_module_can_be_stopped(notebook):
-    (notebook.folder / "endless.py").write_text("while True: pass\n")
+    (notebook.folder / "endless.py").write_text("while True: pass\n", encoding="utf-8")
     notebook.stop("import endless", 0.05, 0.05)
 
 

@@ -78,7 +78,8 @@ def speedrun(corpus: data.Corpus, seconds: int) -> Result:
     }
     figures["share_of_matmul_percent"] = 100 * figures["step_gflops"] / product
     if dtype == torch.bfloat16:
-        figures["bfloat16_matmul_gflops"] = product_rate(dtype)
+        figures["bfloat16_matmul_gflops"] = low = product_rate(dtype)
+        figures["share_of_bfloat16_matmul_percent"] = 100 * figures["step_gflops"] / low
     if seconds >= 300:
         uncached = translator.translate([source for source, _ in corpus["test"]], search=beam_search)
         figures["sentences_unlike_uncached"] = sum(a != b for a, b in zip(written, uncached, strict=True))

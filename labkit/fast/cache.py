@@ -18,6 +18,7 @@ from labkit.models.transformer import Transformer
 
 T = TypeVar("T")
 CHECKED_STEP, CHECKED_ROWS = 4, 4
+SENTENCE, FEATURES = "cache: sentence", "cache: features"  # its own entries in a state, beside the model's
 
 
 def with_cache(model: Seq2Seq, search: Callable[[Seq2Seq], T]) -> T:
@@ -115,10 +116,10 @@ class CachedTransformer(Seq2Seq):
 
     def start(self, source: Tensor) -> tuple[State, Maps]:
         state, maps = self.model.start(source)
-        own = {"written": state.pop("written"), "features": state["memory"][:, :0]}
+        own = {"written": state.pop("written"), FEATURES: state["memory"][:, :0]}
         if not self.shares:
             return state | own, maps
-        numbers = {"sentence": torch.arange(len(source), device=source.device)}
+        numbers = {SENTENCE: torch.arange(len(source), device=source.device)}
         self.step.sources = state | numbers
         return own | numbers, maps
 
@@ -126,12 +127,12 @@ class CachedTransformer(Seq2Seq):
         """A row for each sentence still searched, which its hypotheses share, if the layers allow. Else a row each."""
         if not self.shares:
             return state
-        sources, (left, counts) = self.step.sources, state["sentence"].unique_consecutive(return_counts=True)
+        sources, (left, counts) = self.step.sources, state[SENTENCE].unique_consecutive(return_counts=True)
         if (counts != counts[0]).any():
             raise Differs
-        if left.equal(sources["sentence"]):
+        if left.equal(sources[SENTENCE]):
             return sources
-        rows = torch.searchsorted(sources["sentence"], left)
+        rows = torch.searchsorted(sources[SENTENCE], left)
         return {name: value.index_select(0, rows) for name, value in sources.items()}
 
     def decode(self, tokens: Tensor, state: State) -> tuple[Tensor, State, Maps]:
@@ -151,7 +152,7 @@ class CachedTransformer(Seq2Seq):
         features = model._features(x.reshape(len(sources["memory"]), -1, x.size(2)), cross, sources).flatten(
             0, 1
         )[:, None]
-        state["features"] = torch.cat([state["features"], features], dim=1)
+        state[FEATURES] = torch.cat([state[FEATURES], features], dim=1)
         if position == CHECKED_STEP:
             self.check()
         return features, state, {}
@@ -163,5 +164,5 @@ class CachedTransformer(Seq2Seq):
         state = {name: value[rows * len(sources["memory"]) // hypotheses] for name, value in sources.items()}
         state |= {name: value[rows] for name, value in self.step.state.items()}
         plain, _, _ = self.model.decode(state["written"], state | {"written": state["written"][:, :0]})
-        if not agree([plain], [state["features"]]):
+        if not agree([plain], [state[FEATURES]]):
             raise Differs

@@ -22,12 +22,12 @@ def test_a_check_says_when_a_module_has_changed_since_its_import(tmp_path, monke
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     path = tmp_path / "my_answers.py"
-    path.write_text(SOURCE)
+    path.write_text(SOURCE, encoding="utf-8")
     size = importlib.import_module("my_answers").size
     try:
-        path.write_text(SOURCE + "# a remark\n")
+        path.write_text(SOURCE + "# a remark\n", encoding="utf-8")
         assert not labkit.check("encoder-size", size).warnings
-        path.write_text(SOURCE.replace(old, new))
+        path.write_text(SOURCE.replace(old, new), encoding="utf-8")
         report = labkit.check("encoder-size", size)
         assert report.passed and report.warnings == ("edited_module",) and "my_answers.py" in str(report)
     finally:

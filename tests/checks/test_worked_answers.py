@@ -5,8 +5,10 @@ import copy
 import math
 import random
 import statistics
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
 
 import pytest
 import torch
@@ -378,10 +380,21 @@ def judge(exercise, old="", new="", seed=0):
     assert old in source
     names = {module.__name__.rpartition(".")[2]: module for module in (torch, nn, math, statistics, labkit)}
     names |= {"models": models, "data": labkit.data, "training": labkit.training, "Counter": Counter}
-    names |= {"F": nn.functional, "Callable": Callable, "random": random, "Tensor": torch.Tensor}
-    names |= {"Rows": list, "END": 14, "copy": copy}  # of lab 8c
+    names |= {"F": nn.functional, "random": random, "Tensor": torch.Tensor}
+    names |= {
+        "pairwise": pairwise,
+        "defaultdict": defaultdict,
+        "contextmanager": contextmanager,
+        "copy": copy,
+    }
+    names |= {
+        "count_pairs": lent("bpe-pairs"),
+        "merge_pair": lent("bpe-merge-pair"),
+        "END": 14,
+        "partial": partial,
+    }
     names = LAB_4 | names
-    exec(source.replace(old, new), names)
+    exec(f"from __future__ import annotations\n{source.replace(old, new)}", names)
     return labkit.check(exercise, names[name], seed=seed)
 
 

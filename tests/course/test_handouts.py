@@ -27,7 +27,7 @@ def test_a_handout_has_no_answer_and_every_exercise_is_unanswered(path):
         if BEGIN in before.source and after.cell_type == "markdown":
             assert after.source == ""
         elif BEGIN in before.source:
-            exec(after.source, names)
+            exec(f"from __future__ import annotations\n{after.source}", names)  # their types may come later
         elif facts := after.metadata.get("labkit"):
             assert labkit.check(facts.exercise, names[facts.answer]).verdict == "unanswered"
             assert (

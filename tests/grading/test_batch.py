@@ -105,14 +105,14 @@ def test_bad_files_cost_one_row_each_and_nothing_escapes(tmp_path, ran):
 
 def test_the_latest_attempt_that_was_worked_on_counts(tmp_path):
     works = {
-        "ann_1_20_b.ipynb": Work(),
-        "ann_1_100_a.ipynb": Work().strip(),
-        "ann_1_101_new.ipynb": Work(answered=False),
+        "ann_1_20_cell.ipynb": Work(),
+        "ann_1_100_cell-1.ipynb": Work().strip(),
+        "ann_1_101_cell_new.ipynb": Work(answered=False),
     }
     row = grade(
         archive({name: w.bytes() for name, w in works.items()}, tmp_path / "c.zip"), tmp_path / "out"
     )["ann"]
-    assert row["file"] == "ann_1_100_a.ipynb" and "3 attempts" in row["remark"]
+    assert row["file"] == "ann_1_100_cell-1.ipynb" and "3 attempts" in row["remark"]
     assert [row["total"] for row in sheet(tmp_path / "out/grades.csv")] == ["5", "", ""]
 
 

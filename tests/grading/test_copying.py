@@ -136,20 +136,28 @@ def test_a_crowd_with_one_paragraph_is_shown_without_comparing_every_pair(backgr
     assert len({name for pair in found for name in pair}) == 500 > len(compared)
 
 
+# The limits, and the floors below, were set on labs 1 to 6. These files' answers were written afterwards.
+HELD_OUT = "adamw byte_pairs counting_models decoding gated_memories gpt induction linear_attention lora post_training sampling_filters"  # noqa: E501
+
+
 def test_answers_in_other_styles_against_planted_copies(background):
     """The measurement of docs/copying.md: whole hand-ins of five answers, drawn from the checks' tests."""
-    answers = [
-        node.value.value
-        for path in sorted((Path(__file__).parents[1] / "checks").glob("test_*.py"))
-        for node in ast.parse(path.read_bytes()).body
-        if isinstance(node, ast.Assign)
-        and re.search(r"(def|class) Answer", str(getattr(node.value, "value", "")))
-    ]
-    answers = [source for source in answers if isinstance(source, str)]
-    assert not alike(background, dict(enumerate(answers)))
-    rng = random.Random(0)
-    hand_ins = ["\n".join(rng.sample(answers, 5)) for _ in range(60)]
-    for sources, least in ((answers, 0.1), (hand_ins, 0.9)):
+    tuned, later = [], []
+    for path in sorted((Path(__file__).parents[1] / "checks").glob("test_*.py")):
+        for node in ast.parse(path.read_bytes()).body:
+            source = getattr(node.value, "value", "") if isinstance(node, ast.Assign) else ""
+            if isinstance(source, str) and re.search(r"(def|class) Answer", source):
+                (later if path.stem.removeprefix("test_") in HELD_OUT.split() else tuned).append(source)
+    assert not alike(background, dict(enumerate(tuned + later)))
+
+    def share_found(sources):
         found = sum(bool(alike(background, {"a": each, "b": disguised(each)})) for each in sources)
         print(found, "of", len(sources))
-        assert found >= least * len(sources)
+        return found / len(sources)
+
+    def hand_ins(answers):
+        rng = random.Random(0)
+        return ["\n".join(rng.sample(answers, 5)) for _ in range(60)]
+
+    assert share_found(hand_ins(tuned)) >= 0.9 and share_found(tuned) >= 0.1
+    assert share_found(hand_ins(later)) > share_found(later) > 0

@@ -29,8 +29,10 @@ def test_texts_beside_a_notebook_are_shown_with_its_answers(tmp_path):
     folder, out = tmp_path / "class", tmp_path / "marks"
     for name in ("ann_11_9001_3a.ipynb", "Bo_7_assignsubmission_file/3a.ipynb"):
         Work().save(folder / name)
-    (folder / "ann_11_9002_answers.md").write_text("Keys differ.")
-    (folder / "Bo_7_assignsubmission_onlinetext_onlinetext.html").write_text("<p>Heads differ.</p>")
+    (folder / "ann_11_9002_answers.md").write_text("Keys differ.", encoding="utf-8")
+    (folder / "Bo_7_assignsubmission_onlinetext_onlinetext.html").write_text(
+        "<p>Heads differ.</p>", encoding="utf-8"
+    )
     found = collect(COURSE, folder, out, tmp_path / "staging", Limits())
     entered = _entered(found, Record(), folder, out, Options("smoke", 0, 0.5, 1, None, Limits()))
     rows = grades.rows([each for each, _ in entered], COURSE, out)

@@ -89,7 +89,10 @@ def work_at_home(tmp_path):
     assert not re.search(rb"\.neg\(\)|-log_probabilities\.mean|LONG_TEXT|easier to guess", given)
     cells = [cell.source for cell in answered(UNDERFLOWS, "").cells if cell.cell_type == "code"]
     script = "\n".join([*cells[:-1], f"print(({cells[-1]}).verdict)"])
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=home, text=True).strip() == "correct"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], cwd=home, encoding="utf-8").strip()
+        == "correct"
+    )
 
 
 def give_full_marks(server):

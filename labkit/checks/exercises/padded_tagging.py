@@ -91,7 +91,7 @@ def _probe_tagger(trial: Trial) -> None:
     moved = (run(changed)[0] - scores)[1].abs().amax(1) > 1e-5
     if not (moved[2] and moved[4]):
         trial.off_spec("not_bidirectional", "A word's scores do not depend on both of its neighbours.")
-    if (scores[1] == scores[1, 0]).all():
+    if probes.close(scores[1], scores[1, 0], 1e-6):
         trial.wrong(
             "wrong_step", "Different words of a sentence get the same scores. Score every position's state."
         )

@@ -78,6 +78,8 @@ def _start_afresh(request: dict[str, Any]) -> None:
     sys.path_importer_cache.clear()
     sys.modules["numpy"].random.seed()
     sys.modules["torch"].default_generator.seed()
+    if symbolic := sys.modules.get("sympy.core.random"):  # torch imports it
+        symbolic.seed()
 
 
 def main() -> None:

@@ -46,7 +46,7 @@ def test_no_name_is_in_what_the_page_is_sent(tmp_path):
 
 
 def test_a_mark_survives_a_kill(tmp_path, monkeypatch):
-    monkeypatch.setattr(batch, "_run", lambda *_: None)
+    monkeypatch.setattr(batch, "_run", lambda *_, **__: None)
     out = tmp_path / "out"
     cli.main(["grade", str(essay("ants").save(tmp_path / "in/ann/a.ipynb").parents[1]), "--out", str(out)])
     command = [sys.executable, "-m", "labkit", "mark", str(out), "--as", "Kim", "--no-browser"]
