@@ -21,8 +21,8 @@ class Tuning:
 
     rate: float = 0.003
     warmup: int = 150
-    embeddings: float = 0.2  # their size at the start, as a share of the usual
-    branches: float = 0.0  # the same for the last matrix of each residual branch
+    embeddings: float = 0.5  # their size at the start, as a share of the usual
+    branches: float = 0.3  # the same for the last matrix of each residual branch
     dropout: float = (
         0.15  # of the embeddings, as in the speedrun; torch's dropout within layers is dear on a CPU
     )

@@ -37,10 +37,10 @@ class Plan:
 PLANS = {
     30: Plan(64, (2, 1), tokens=1000, sample=300, muon_rate=0.03, dropout=0.0, most_epochs=6),
     60: Plan(96, (2, 1), tokens=1000, sample=400, muon_rate=0.025, dropout=0.05, most_epochs=6),
-    120: Plan(96, (3, 1), tokens=1500, sample=500, muon_rate=0.02, dropout=0.12, most_epochs=9),
-    240: Plan(128, (3, 2), tokens=1500, sample=600, muon_rate=0.015, dropout=0.2, most_epochs=11),
-    300: Plan(128, (3, 2), tokens=1500, sample=600, muon_rate=0.015, dropout=0.25, most_epochs=14),
-    600: Plan(128, (3, 2), tokens=1500, sample=700, muon_rate=0.015, dropout=0.33, most_epochs=22),
+    120: Plan(96, (3, 1), tokens=1500, sample=500, muon_rate=0.02, dropout=0.1, most_epochs=9),
+    240: Plan(128, (3, 2), tokens=1500, sample=600, muon_rate=0.015, dropout=0.15, most_epochs=9),
+    300: Plan(128, (3, 2), tokens=1500, sample=600, muon_rate=0.015, dropout=0.2, most_epochs=12),
+    600: Plan(128, (3, 2), tokens=1500, sample=700, muon_rate=0.015, dropout=0.3, most_epochs=20),
 }
 """By the seconds that each was tuned for, on validation data."""
 
