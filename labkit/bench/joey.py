@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument("python")
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--rate", type=float, default=0.003)
-    parser.add_argument("--warmup", type=int, default=300)
+    parser.add_argument("--warmup", type=int, default=150)
     parser.add_argument("--dropout", type=float, default=0.1, help="of the embeddings")
     parser.add_argument("--embeddings", type=float, default=0.04, help="their deviation at the start")
     parser.add_argument("--tuning", action="store_true", help="leave the test set alone")

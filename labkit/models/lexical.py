@@ -1,4 +1,4 @@
-"""A Transformer that is given a dictionary: the speedrun's translator."""
+"""A Transformer that is given a dictionary: the translator of the shortest speedruns."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -28,7 +28,9 @@ def test_bench_records_its_circumstances_and_saves_a_model_that_loads(tmp_path):
     assert again.figures["accuracy"] == runs[0]["accuracy"]
 
 
-@pytest.mark.parametrize("name", ["speedrun", "tagger", "lab2", "lab3", "lab4", "lab5", "stock", "original"])
+@pytest.mark.parametrize(
+    "name", ["speedrun", "speedrun-30s", "tagger", "lab2", "lab3", "lab4", "lab5", "stock", "original"]
+)
 def test_each_entry_measures_something_and_its_model_can_be_saved(name, tmp_path, monkeypatch):
     for module in (labs, translation):
         monkeypatch.setattr(module, "allowance", lambda seconds: 0.5)
