@@ -162,7 +162,7 @@ def _learn(trial: Trial, words: Words, n: int) -> list[Pair]:
     """An answer that takes its steps as arguments is given sound ones, so that it is judged by itself."""
     unspelt: list[int] = []
 
-    def merge_pair(tokens: Tokens, pair: Pair) -> Tokens:
+    def merge_pair(tokens: Tokens, pair: Any) -> Tokens:
         unspelt.extend(token for token in pair if isinstance(token, int))
         return steps.merge_pair(tokens, pair)
 
