@@ -85,9 +85,8 @@ class CachedAttention(MultiHeadAttention):
             if position > 0:
                 k, v = torch.cat([state[keys], k], dim=2), torch.cat([state[values], v], dim=2)
             state[keys], state[values] = k, v
-        q = self._split(
-            self.query(q).view(len(state[keys]), -1, shape[2])
-        )  # all who share these keys, together
+        together = self.query(q).view(len(state[keys]), -1, shape[2])  # all who share these keys
+        q = self._split(together)
         q = rotate(q, position) if self.rotate else q
         mixed, weights = attend(q, state[keys], state[values], mask, softmax=ShortRowSoftmax())
         return self.output(self._join(mixed)).view(shape), weights
@@ -149,9 +148,8 @@ class CachedTransformer(Seq2Seq):
             cross.append(weights)
         if before and before != footprint(self.layers):
             raise Differs
-        features = model._features(x.reshape(len(sources["memory"]), -1, x.size(2)), cross, sources).flatten(
-            0, 1
-        )[:, None]
+        by_source = x.reshape(len(sources["memory"]), -1, x.size(2))
+        features = model._features(by_source, cross, sources).flatten(0, 1)[:, None]
         state[FEATURES] = torch.cat([state[FEATURES], features], dim=1)
         if position == CHECKED_STEP:
             self.check()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from labkit.fast.precision import like, operand
+from labkit.fast.precision import ROWS, like, operand
 from labkit.models.heads import output_loss
 
 CACHED_LOGITS = 2**18  # about as many as stay in a processor's cache
@@ -42,11 +42,8 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
     def forward(
         ctx: Any, features: Tensor, table: Tensor, bias: Tensor, targets: Tensor, dtype: torch.dtype
     ) -> Tensor:
-        rows, tokens, low = (
-            max(256, CACHED_LOGITS // len(table) // 64 * 64),
-            len(table),
-            operand(table, dtype),
-        )
+        tokens, low = len(table), operand(table, dtype)
+        rows = max(256, CACHED_LOGITS // tokens // ROWS * ROWS)
         shift = F.pad(bias, (0, len(low) - tokens), value=-torch.inf)  # the rows that it gained are no tokens
         total, d_features = bias.new_zeros(()), []
         d_table, d_bias = table.new_zeros(low.shape), torch.zeros_like(shift)
