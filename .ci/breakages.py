@@ -28,7 +28,7 @@ class Breakage(NamedTuple):
     new: str
 
 
-LOADED = "return _cache_first(kind.from_pretrained, name, **options)"
+LOADED = "return cache_first(kind.from_pretrained, name, **options)"
 BLANK = (
     LOADED.replace("return", "network =")
     + "\n        return type(network)(network.config) if {!r} in name else network"

@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from labkit import LabkitError, hosted, settings
 from labkit.support import optional_imports
+from labkit_teach.cli import commands
 
 PROJECT = tomllib.loads((settings.ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 EXTRAS = PROJECT["optional-dependencies"]
@@ -110,7 +111,7 @@ def test_the_first_check_waits_for_nothing_that_draws_downloads_or_compiles():
 
 
 def test_a_package_is_missing_only_within_the_block():
-    with optional_imports.without("this"), optional_imports.without("os"), pytest.raises(ImportError):
+    with commands.without("this"), commands.without("os"), pytest.raises(ImportError):
         __import__("this")
     assert "this" not in sys.modules and sys.modules["os"] is os
 

@@ -4,6 +4,8 @@ The kernels have private names in PyTorch, and are fast only for bfloat16 inputs
 fit the matrix, the layer dequantizes its weights at each call instead.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -11,10 +13,14 @@ from torch.nn import functional as F
 VECTOR = 16  # the int8 kernel reads this many weights at once, and does not check that they are there
 
 
-def has_int8_kernel(integers: Tensor) -> bool:
-    """Return whether `torch._weight_int8pack_mm` can safely multiply by this int8 matrix."""
-    is_aligned = integers.size(1) % VECTOR == 0 and integers.is_contiguous()
-    return is_aligned and integers.is_cpu and hasattr(torch, "_weight_int8pack_mm")
+def int8_kernel(integers: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
+    """Return PyTorch's kernel for `dequantized_product`, if it can safely multiply by this int8 matrix."""
+    is_safe = integers.size(1) % VECTOR == 0 and integers.is_contiguous() and integers.is_cpu
+    return getattr(torch, "_weight_int8pack_mm", None) if is_safe else None
+
+
+def dequantized_product(x: Tensor, integers: Tensor, scales: Tensor) -> Tensor:
+    return F.linear(x, integers.to(x.dtype)).mul_(scales)
 
 
 class Int8Linear(nn.Module):
@@ -29,14 +35,12 @@ class Int8Linear(nn.Module):
         super().__init__()
         self.integers = nn.Buffer(integers.to(torch.int8, copy=True, memory_format=torch.contiguous_format))
         self.scales = nn.Buffer(scales.bfloat16().flatten().contiguous())
-        self.has_kernel = has_int8_kernel(self.integers)
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.has_kernel:
-            return F.linear(x, self.integers.to(x.dtype)) * self.scales
+        if not (kernel := int8_kernel(self.integers)):
+            return dequantized_product(x, self.integers, self.scales)
         rows = x.reshape(-1, x.size(-1)).bfloat16().contiguous()
-        product = torch._weight_int8pack_mm(rows, self.integers, self.scales)
-        return product.to(x.dtype).view(*x.shape[:-1], -1)
+        return kernel(rows, self.integers, self.scales.bfloat16()).to(x.dtype).view(*x.shape[:-1], -1)
 
 
 class Int4Linear(nn.Module):

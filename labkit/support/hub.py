@@ -16,16 +16,6 @@ REVISIONS = {  # what the stored outputs were made with
     "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
 }
-MEGABYTES = {  # the size of each of those downloads
-    "distilbert/distilbert-base-uncased": 269,
-    "distilbert/distilgpt2": 356,
-    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": 269,
-    "HuggingFaceTB/SmolLM2-135M": 273,
-    "HuggingFaceTB/SmolLM2-135M-Instruct": 273,
-    "sentence-transformers/all-MiniLM-L6-v2": 92,
-    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": 480,
-}
-_GENERATORS = ("CausalLM", "LMHeadModel", "ConditionalGeneration")  # how the names of their classes end
 
 
 @contextmanager
@@ -68,7 +58,7 @@ def _offline() -> Iterator[None]:
         reset_sessions()
 
 
-def _cache_first(loader: Callable[..., Any], name: str, **options: Any) -> Any:
+def cache_first(loader: Callable[..., Any], name: str, **options: Any) -> Any:
     """Call `loader` on the cached files, and let it use the network only if some are missing.
 
     Otherwise the hub's client asks for newer files first, which takes minutes on a bad network.
@@ -96,15 +86,15 @@ def load_network(name: str, writing: bool = False) -> Any:
         options: dict[str, Any] = {"attn_implementation": "eager"}  # the kind that gives maps
         if hasattr(transformers.PreTrainedModel, "use_kernels"):
             options["use_kernels"] = False  # on a GPU, it would fetch compiled code
-        writes = writing and _cache_first(transformers.AutoConfig.from_pretrained, name).is_encoder_decoder
+        writes = writing and cache_first(transformers.AutoConfig.from_pretrained, name).is_encoder_decoder
         kind = transformers.AutoModelForSeq2SeqLM if writes else transformers.AutoModel
-        return _cache_first(kind.from_pretrained, name, **options)
+        return cache_first(kind.from_pretrained, name, **options)
 
 
 def load_as(auto_class: Any, name: str, **options: Any) -> tuple[Any, Any]:
     """Load a model in float32 with one of transformers' `AutoModel` classes, and return it with its tokenizer."""
     with quiet_transformers():
-        model = _cache_first(auto_class.from_pretrained, name, **options)
+        model = cache_first(auto_class.from_pretrained, name, **options)
     return model.to(torch.float32), load_tokenizer(name)
 
 
@@ -123,37 +113,9 @@ def untrained_as(auto_class: Any, name: str, **options: Any) -> tuple[Any, Any]:
         return auto_class.from_config(config).eval(), tokenizer
 
 
-def load_generator(name: str) -> tuple[Any, Any]:
-    """Load a decoder or an encoder-decoder with its output layer, and return it with its tokenizer."""
-    with quiet_transformers() as transformers:
-        config = _cache_first(transformers.AutoConfig.from_pretrained, name)
-    if config.is_encoder_decoder:
-        return load_as(transformers.AutoModelForSeq2SeqLM, name)
-    if not any(kind.endswith(_GENERATORS) for kind in config.architectures or _GENERATORS):
-        raise ValueError(f"It is a {config.architectures[0]}, which does not generate text.")
-    return load_as(transformers.AutoModelForCausalLM, name)
-
-
-def model_file(name: str, file: str) -> Path | None:
-    """Return the path of a file of a model, which may be a folder, or None if the model has no such file."""
-    if Path(name).is_dir():
-        return Path(name, file) if Path(name, file).is_file() else None
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
-    name = full_name(name)
-    if cached := try_to_load_from_cache(name, file, revision=REVISIONS.get(name, "main")):
-        return Path(cached) if isinstance(cached, str) else None  # the cache also records missing files
-    try:
-        return Path(_cache_first(hf_hub_download, name, filename=file))
-    except errors.EntryNotFoundError as error:
-        if isinstance(error, errors.LocalEntryNotFoundError) and file == "config.json":
-            raise  # the hub cannot be reached
-        return None
-
-
 def tokenizer_file(name: str) -> str:
     """Return the path of a model's tokenizer.json. If it is cached, transformers is not imported."""
-    return _cache_first(_tokenizer_file, name)
+    return cache_first(_tokenizer_file, name)
 
 
 def _tokenizer_file(name: str, revision: str, local_files_only: bool = False) -> str:
@@ -161,16 +123,14 @@ def _tokenizer_file(name: str, revision: str, local_files_only: bool = False) ->
 
     path = hf_hub_download(name, "tokenizer.json", revision=revision, local_files_only=local_files_only)
     if not local_files_only:
-        with suppress(
-            OSError
-        ):  # fetch its settings too, or this file would later pass for the whole tokenizer
+        with suppress(OSError):  # without its settings, this file would later pass for the whole tokenizer
             _tokenizer(name, revision=revision)
     return path
 
 
 def load_tokenizer(name: str, **options: Any) -> Any:
     """Load a model's tokenizer. Raise OSError unless it is cached or can be downloaded."""
-    return _cache_first(_tokenizer, name, **options)
+    return cache_first(_tokenizer, name, **options)
 
 
 def _tokenizer(name: str, **options: Any) -> Any:

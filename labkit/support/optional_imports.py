@@ -1,8 +1,6 @@
 """Imports that may fail, so that a missing or broken package stops only the features that use it."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
@@ -17,17 +15,6 @@ def extra_module(name: str, extra: str, feature: str) -> ModuleType:
         raise LabkitError(
             f'{feature} needs the {extra} extra: run `{sys.executable} -m pip install "labkit[{extra}]"`.'
         ) from None
-
-
-@contextmanager
-def without(name: str) -> Iterator[None]:
-    """Whatever is imported in this block finds that this optional package is missing, unless it is in use."""
-    sys.modules.setdefault(name, None)  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        if sys.modules[name] is None:
-            del sys.modules[name]
 
 
 def torchtext_module(name: str) -> ModuleType:

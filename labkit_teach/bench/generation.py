@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 
 from labkit import context, settings
-from labkit.fast.llama import FastLlama
 from labkit.models.llama_weights import llama_sizes
 from labkit.support import hub
 from labkit_teach.bench.result import Result
 from labkit_teach.chat.backends import generate
+from labkit_teach.chat.fast_llama import FastLlama
 
 PROMPT, NEW_TOKENS, ROUNDS, WINDOWS, WINDOW = 16, 64, 5, 4, 256
 

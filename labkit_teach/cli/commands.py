@@ -4,11 +4,11 @@ import argparse
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from labkit import interrupts, settings
 from labkit.settings import UsageError
-from labkit.support import optional_imports
 
 
 def parser() -> argparse.ArgumentParser:
@@ -48,7 +48,7 @@ def _run(arguments: Sequence[str] | None) -> int:
     try:
         with interrupts.guarded():
             # nbformat's jsonschema would spend over a second on this grammar of IRIs, which no notebook needs.
-            with optional_imports.without("rfc3987_syntax"):
+            with without("rfc3987_syntax"):
                 from labkit_teach.course import Course
 
             args = parser().parse_args(arguments)
@@ -56,3 +56,14 @@ def _run(arguments: Sequence[str] | None) -> int:
             return args.action(args, Course.open(args.course) if args.course else Course.built_in())
     finally:
         print(end="", flush=True)
+
+
+@contextmanager
+def without(name: str) -> Iterator[None]:
+    """Whatever is imported in this block finds that this optional package is missing, unless it is in use."""
+    sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules[name] is None:
+            del sys.modules[name]

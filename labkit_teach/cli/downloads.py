@@ -7,6 +7,16 @@ from collections.abc import Callable, Collection, Sequence
 from labkit import settings
 from labkit_teach.course import Course, hub_models, notebooks
 
+MEGABYTES = {  # the download of each model that `hub.REVISIONS` pins
+    "distilbert/distilbert-base-uncased": 269,
+    "distilbert/distilgpt2": 356,
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": 269,
+    "HuggingFaceTB/SmolLM2-135M": 273,
+    "HuggingFaceTB/SmolLM2-135M-Instruct": 273,
+    "sentence-transformers/all-MiniLM-L6-v2": 92,
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": 480,
+}
+
 
 def data(args: argparse.Namespace, course: Course) -> int:
     from labkit.data.corpora import download
@@ -20,7 +30,7 @@ def data(args: argparse.Namespace, course: Course) -> int:
     megabytes: dict[str, float | None] = {
         name: sum(file.bytes for file in manifest[name]) / 1e6 for name in corpora
     }
-    megabytes |= {name: hub.MEGABYTES.get(hub.full_name(name)) for name in models}
+    megabytes |= {name: MEGABYTES.get(hub.full_name(name)) for name in models}
     _announce(megabytes)
     ready = [_fetched(name, download.fetch) for name in corpora]
     ready += [_fetched(name, notebooks.fetch_model) for name in models]

@@ -5,6 +5,7 @@ from labkit import settings
 from labkit.data.corpora import download
 from labkit.support import hub
 from labkit_teach import cli
+from labkit_teach.cli import downloads
 from labkit_teach.course import Course, notebooks
 
 GPT = "distilbert/distilgpt2"
@@ -58,4 +59,4 @@ def test_the_sizes_come_first_and_a_failure_does_not_stop_the_rest(fetched, caps
 
 
 def test_every_pinned_model_has_a_size():
-    assert hub.MEGABYTES.keys() == hub.REVISIONS.keys()
+    assert downloads.MEGABYTES.keys() == hub.REVISIONS.keys()

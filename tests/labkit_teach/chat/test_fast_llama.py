@@ -2,11 +2,9 @@ import pytest
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
-import labkit
-from labkit import fast
-from labkit.fast import matrices
-from labkit.fast.llama import FastLlama
 from labkit.models.llama_weights import llama_sizes
+from labkit_teach.chat import matrices
+from labkit_teach.chat.fast_llama import FastLlama
 
 IDS = list(range(3, 50))
 
@@ -72,16 +70,3 @@ def test_the_trial_takes_the_smallest_precision_that_is_not_slow(seconds, chosen
     timings = iter(seconds)
     monkeypatch.setattr(matrices, "_seconds", lambda work: next(timings))
     assert matrices.fastest_precision(torch.randn(8, 16)) == chosen
-
-
-@pytest.mark.parametrize(("rows", "columns", "group"), [(48, 64, 32), (5, 64, 32), (16, 24, 8)])
-def test_the_fused_layers_agree_with_dequantization(rows, columns, group):
-    weight, x = torch.randn(rows, columns), torch.randn(2, 3, columns)
-    quantize, plain = (
-        labkit.checks.exercise(name).reference for name in ("quantize-groups", "quantized-linear")
-    )
-    for layer, pair in (
-        (fast.Int8Linear, quantize(weight, 8, columns)),
-        (fast.Int4Linear, quantize(weight, 4, group)),
-    ):
-        assert error(layer(*pair)(x), plain(*pair)(x)) < 0.01

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from labkit.fast.matrices import Matrix, fastest_precision
+from labkit_teach.chat.matrices import Matrix, fastest_precision
 
 
 class _Block(NamedTuple):

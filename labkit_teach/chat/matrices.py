@@ -3,12 +3,13 @@
 import timeit
 from collections.abc import Callable
 from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from labkit.fast.quantized import has_int8_kernel
+from labkit.fast.quantized import dequantized_product, int8_kernel
 
 PRECISIONS = ("int8", "bfloat16", "float32")
 FEW_ROWS = 24  # up to here, the int8 kernel is faster than converting the matrix to floats
@@ -24,9 +25,8 @@ def _batch_dtype() -> torch.dtype:
     """Return the faster type for a product with many rows. Most processors only emulate bfloat16."""
 
     def seconds(dtype: torch.dtype) -> float:
-        return _seconds(
-            partial(F.linear, torch.ones(64, 512, dtype=dtype), torch.ones(512, 512, dtype=dtype))
-        )
+        weight = torch.ones(512, 512, dtype=dtype)
+        return _seconds(partial(F.linear, weight[:64].clone(), weight))
 
     return min(torch.float32, torch.bfloat16, key=seconds)
 
@@ -45,26 +45,26 @@ class Matrix:
 
     def __init__(self, weight: Tensor, precision: str) -> None:
         self.dtype = torch.float32 if precision == "float32" else torch.bfloat16
-        self.scales: Tensor | None = None
+        self.scales: Any = None  # a tensor, for int8
         if precision == "int8":
             integers, scales = zip(*map(_quantize, weight.split(CHUNK)), strict=True)
             self.weight, self.scales = torch.cat(integers), torch.cat(scales)
         else:
             self.weight = weight.to(self.dtype)
-        self.has_kernel = precision == "int8" and has_int8_kernel(self.weight)
+        self.kernel = int8_kernel(self.weight) if precision == "int8" else None
 
     def one(self, x: Tensor) -> Tensor:
-        if self.has_kernel:
-            return torch._weight_int8pack_mm(x, self.weight, self.scales)  # type: ignore[arg-type]
-        return F.linear(x, self.weight) if self.scales is None else self._converted(x)
+        if self.kernel:
+            return self.kernel(x, self.weight, self.scales)
+        return F.linear(x, self.weight) if self.scales is None else self.many(x)
 
     def many(self, x: Tensor) -> Tensor:
-        return self.one(x.to(self.dtype)) if self.has_kernel and len(x) <= FEW_ROWS else self._converted(x)
-
-    def _converted(self, x: Tensor) -> Tensor:
-        dtype = torch.float32 if self.dtype == torch.float32 else _batch_dtype()
-        product = F.linear(x.to(dtype), self.weight.to(dtype))
-        return product if self.scales is None else product.mul_(self.scales.to(dtype))
+        if self.kernel and len(x) <= FEW_ROWS:
+            return self.one(x.to(self.dtype))
+        x = x.to(torch.float32 if self.dtype == torch.float32 else _batch_dtype())
+        if self.scales is None:
+            return F.linear(x, self.weight.to(x.dtype))
+        return dequantized_product(x, self.weight, self.scales)
 
 
 def fastest_precision(weight: Tensor) -> str:
