@@ -34,7 +34,7 @@ class RunningCell:
 
     def after_cell(self, result: Any) -> None:
         if self.training and result and isinstance(result.error_in_exec, KeyboardInterrupt):
-            context.current().record_training(*_parameters(self.training), stopped=True)
+            context.current().record_training(self.training, stopped=True)
         self.training = None
         self.optimizers.clear()
 
@@ -76,17 +76,13 @@ def _after_step(optimizer: Optimizer, *_: Any) -> None:
     """Record the caveats of a model that the student's own loop is training, and let a waiting Stop through."""
     cell, guard = installed(), interrupts.guard()
     if cell and optimizer not in cell.optimizers and not (guard and guard.hold):  # `train` and checks hold it
-        context.current().record_training(*_parameters(optimizer))
+        context.current().record_training(optimizer)
         cell.optimizers.add(optimizer)
         cell.training = optimizer
     if guard:
         guard.in_optimizer_step = False
         if not guard.hold:
             guard.deliver()
-
-
-def _parameters(optimizer: Optimizer) -> list[Any]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def caveats_held_by(values: Iterable[Any]) -> list[str]:

@@ -1,10 +1,20 @@
-"""`labkit.save` and `labkit.load`, which also know the parts that a student may have borrowed."""
+"""`labkit.save` and `labkit.load`. A file says how a model was built and changed, and holds its weights."""
 
 from pathlib import Path
 from typing import Any
 
-from labkit import checks
-from labkit.training.storage import saving
+import torch
+from torch import nn
+
+from labkit import checks, context, settings
+from labkit.settings import LabkitError
+from labkit.support import model_caveats
+from labkit.training import Assistant, Tagger, Translator
+from labkit.training.storage import archive, edits
+from labkit.training.storage.descriptions import Codec
+
+FILE = "model.safetensors"
+DESCRIBED = "#"  # begins the name of a tensor that the description refers to
 
 
 def save(model: Any, folder: str | Path) -> Path:
@@ -16,7 +26,37 @@ def save(model: Any, folder: str | Path) -> Path:
     >>> labkit.save(nn.Linear(4, 2), "my-model").name
     'model.safetensors'
     """
-    return saving.write(model, folder, _references())
+    path = Path(folder, FILE)
+    if not isinstance(model, nn.Module) and type(model) not in (Translator, Tagger, Assistant):
+        raise LabkitError(
+            f"labkit saves a Translator, a Tagger, an Assistant or an nn.Module, not a {type(model).__name__}."
+        )
+    network = _network(model)
+    codec = Codec(path, _references())
+    try:
+        with torch.random.fork_rng(devices=[]):  # building a model draws random numbers
+            facts = {"model": codec.describe(model), "edits": []}
+            copy = _network(codec.build(facts["model"]))
+            for name, table, key, value in edits.between(network, copy):
+                description = codec.describe(value)
+                edits.apply(copy, name, table, key, codec.build(description))
+                facts["edits"].append((name, table, key, description))
+    except LabkitError:
+        raise
+    except Exception as error:
+        raise LabkitError(f"The model cannot be saved, because building it again fails: {error}") from error
+    facts["vocabularies"] = codec.vocabulary_facts
+    facts["caveats"] = context.current().result_caveats(network)
+    tensors = {f"{DESCRIBED}{number}": tensor for number, tensor in codec.tensors.items()}
+    for name, weight in network.state_dict(keep_vars=True).items():
+        if not torch.is_tensor(weight):
+            raise LabkitError(
+                f"The model's state_dict has {name}, which is not a tensor and cannot be saved."
+            )
+        if id(weight) not in codec.numbers:
+            tensors[name] = weight
+    archive.write(path, "model", facts, tensors)
+    return path
 
 
 def load(folder: str | Path, /, **yours: Any) -> Any:
@@ -29,8 +69,35 @@ def load(folder: str | Path, /, **yours: Any) -> Any:
     >>> labkit.load("my-model", Doubled=Doubled)
     Doubled(in_features=4, out_features=2, bias=True)
     """
-    return saving.read(folder, yours, _references())
+    path = Path(folder) if Path(folder).is_file() else Path(folder, FILE)
+    if not path.is_file():
+        raise LabkitError(f"There is no saved model in {folder}: it has no {FILE}.")
+    facts, weights = archive.read(path, "model")
+    described = {int(name[1:]): weights.pop(name) for name in list(weights) if name.startswith(DESCRIBED)}
+    codec = Codec(path, _references(), yours, facts["vocabularies"], described)
+    model = codec.build(facts["model"])
+    network = _network(model)
+    try:
+        for name, table, key, description in facts.get("edits", ()):
+            edits.apply(network, name, table, key, codec.build(description))
+        in_place = set(map(id, described.values()))
+        current = network.state_dict(keep_vars=True)
+        already_loaded = {name: each for name, each in current.items() if id(each) in in_place}
+        network.load_state_dict(already_loaded | weights)
+    except (AttributeError, RuntimeError) as error:
+        raise LabkitError(f"The weights in {path} do not fit the classes given. {error}") from None
+    for name, module in network.named_modules():  # in place of edits, format 1 has each plain attribute
+        for key, value in facts.get("settings", {}).get(name, {}).items():
+            if isinstance(getattr(module, key, None), int | float | str | None):
+                vars(module)[key] = value
+    network.to(settings.device()).eval()
+    model_caveats.attach(network, facts.get("caveats", ()))
+    return model
 
 
 def _references() -> dict[str, Any]:
     return {exercise.name: exercise.reference for exercise in checks.exercises()}
+
+
+def _network(model: Any) -> nn.Module:
+    return model if isinstance(model, nn.Module) else model.model

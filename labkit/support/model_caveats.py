@@ -6,7 +6,7 @@ They are recorded against its parameters, so they also cover its layers and any 
 from collections.abc import Iterable
 from typing import Any
 
-from torch import nn
+from torch import nn, optim
 from torch.utils.weak import WeakIdKeyDictionary
 
 from labkit.support.caveats import CUT_SHORT
@@ -15,12 +15,16 @@ _recorded = WeakIdKeyDictionary()
 
 
 def attach(thing: Any, caveats: Iterable[str]) -> None:
-    """Add caveats to a model's trainable parameters, or to another object, such as a training history.
+    """Add caveats to the parameters that a model or an optimizer trains, or to another object, such as a history.
 
     They replace "cut short", because a model that is trained again no longer ends where it was stopped.
     """
     caveats = list(caveats)
-    keys = [each for each in thing.parameters() if each.requires_grad] if _is_model(thing) else [thing]
+    keys = [thing]
+    if isinstance(thing, nn.Module):
+        keys = [each for each in thing.parameters() if each.requires_grad]
+    elif isinstance(thing, optim.Optimizer):
+        keys = [each for group in thing.param_groups for each in group["params"]]
     for key in keys:
         earlier = [caveat for caveat in _recorded.pop(key, ()) if caveat != CUT_SHORT]
         if earlier or caveats:
@@ -29,13 +33,9 @@ def attach(thing: Any, caveats: Iterable[str]) -> None:
 
 def of(thing: Any) -> list[str]:
     """Return the caveats that were attached to an object or, for a model, to its parameters or layers' classes."""
-    keys = [*thing.parameters(), *map(type, thing.modules())] if _is_model(thing) else [thing]
+    keys = [*thing.parameters(), *map(type, thing.modules())] if isinstance(thing, nn.Module) else [thing]
     return list(dict.fromkeys(caveat for key in keys if key in _recorded for caveat in _recorded[key]))
 
 
 def any_recorded() -> bool:
     return bool(_recorded)
-
-
-def _is_model(thing: Any) -> bool:
-    return isinstance(thing, nn.Module)

@@ -1,7 +1,8 @@
 """`training.train`: the loop of `labkit/training/loop.py`, with its callbacks and speed-ups attached."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,7 +14,7 @@ from labkit.models.heads import Loss
 from labkit.support import caveats
 from labkit.training import loop
 from labkit.training.experiments import callbacks, resuming
-from labkit.training.experiments.progress import Progress
+from labkit.training.experiments.progress import Status, show_run
 from labkit.training.history import History, Score, Validation
 from labkit.training.loop import Callback, LossFunction, Run
 from labkit.training.optimisers import Recipe
@@ -60,10 +61,8 @@ def train(
     call = batches, valid, recipe, loss, seed
     loss = _with_callers_autocast(loss, device)
     passes_on_interrupt = interrupts.guard() is not None
-    with ExitStack() as stack:
-        guard = stack.enter_context(
-            interrupts.guarded(STOP_DELAY if passes_on_interrupt else interrupts.LONG)
-        )
+    hold = STOP_DELAY if passes_on_interrupt else interrupts.LONG
+    with interrupts.guarded(hold) as guard, ExitStack() as stack:
         resuming.rewind(model, *call)
         torch.manual_seed(seed)
         run = Run(model.to(device), batches, valid, recipe, loss, seed)
@@ -71,19 +70,20 @@ def train(
         start = run.best_weights, [module.training for module in model.modules()]
         stack.enter_context(torch.autocast(device.type, enabled=False))
         stack.enter_context(fast.sped_up(model))
-        report = callbacks.Reporter(on_validation)
+        report = partial(callbacks.report, on_validation)
         replayed: list[Callback] = [report, callbacks.stop_early]  # the callbacks that can affect the run
         roots = run, loop.train, replayed, Validation, Score
         checkpoint = Checkpoint(None if recipe.seconds else folder, roots, history.steps)
         if folder and recipe.seconds:
             checkpoint.remark = "not saved, since a run with a time limit does not repeat"
         trained_under = session.record_training(model, history)
-        progress = Progress(label and caveats.titled(label, trained_under))
+        title = caveats.titled(label or "", trained_under)
+        progress = partial(show_run, Status("training") if label else None, title)
         interrupted = ended = False
         try:
             guard.hold = STOP_DELAY if passes_on_interrupt or checkpoint.path else 0
-            checkpoint.restore(lambda _, end: _replay(run, replayed, end))
-            record = callbacks.Recorder(run, checkpoint, guard)
+            callbacks.restore(checkpoint, run, replayed)
+            record = partial(callbacks.record, checkpoint, guard)
             loop.train(run, [callbacks.Clock(run), *replayed, record, progress])
             ended = True
             guard.deliver()
@@ -102,8 +102,9 @@ def train(
                 if not history.validations:
                     run.best_weights = loop.weights_of(model)
                 raise
-            callbacks.validate_last_step(run)
-            report(run)
+            if history.validated_step < history.step:
+                loop.validate(run)
+                report(run)
         finally:
             loop.keep_best(run)
             if interrupted:
@@ -112,21 +113,6 @@ def train(
             history.remark = checkpoint.remark
             progress(run)
     return history
-
-
-class _EndOfReplay(Exception):
-    pass
-
-
-def _replay(run: Run, replayed: Sequence[Callback], end: int) -> None:
-    """Train until step `end`, and leave the run as it is at that moment."""
-
-    def halt(run: Run) -> None:
-        if run.history.step == end or run.history.ending:
-            raise _EndOfReplay
-
-    with suppress(_EndOfReplay):
-        loop.train(run, [*replayed, halt])
 
 
 def _with_callers_autocast(loss: LossFunction | None, device: torch.device) -> LossFunction | None:

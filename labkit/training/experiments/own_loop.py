@@ -1,7 +1,6 @@
 """Checkpoints for a training loop that the student has written."""
 
 import io
-import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -50,24 +49,21 @@ def run_steps(
     session = context.current()
     checkpoint = Checkpoint(checkpoints or session.checkpoints, (take_step, steps), steps)
     optimizers = checkpoint.instances_of(torch.optim.Optimizer)
-    weights = [weight for each in optimizers for group in each.param_groups for weight in group["params"]]
-    session.record_training(*weights)
+    session.record_training(*optimizers)
     status = Status("steps")
     done = 0
     try:
         with interrupts.guarded(STOP_DELAY if checkpoint.path else 0) as guard:
             done = checkpoint.restore(replay)
-            shown = 0.0
             while done < steps:
-                if time.monotonic() - shown >= 1:
+                if status.is_due():
                     status.count(done, steps, checkpoint.remark)
-                    shown = time.monotonic()
                 take_step(done)
                 done += 1
                 checkpoint.after_step(done, guard, ended=done == steps)
     except KeyboardInterrupt as interrupt:
         checkpoint.save()
-        session.record_training(*weights, stopped=done < steps)
+        session.record_training(*optimizers, stopped=done < steps)
         interrupt.add_note(f"The loop had taken {done} of {steps} steps, and your variables are kept.")
         raise
     status.count(steps, steps, checkpoint.remark)

@@ -26,9 +26,8 @@ def describe(label: str, history: History) -> str:
     if history.ending:
         text += f", {history.ending} after {history.seconds:.0f} s"
     elif done:
-        text += (
-            f", {_time_left(history.seconds, done, history.steps)}, training loss {history.losses[-1]:.3f}"
-        )
+        left = _time_left(history.seconds, done, history.steps)
+        text += f", {left}, training loss {history.losses[-1]:.3f}"
     if history.validations:
         text += f", best validation loss {history.best.score.loss:.3f} at step {history.best.step}"
     return f"{text} ({history.remark})" if history.remark else text
@@ -42,9 +41,8 @@ def _curve(history: History) -> str:
     top = max((loss for _, loss in train + valid), default=1) or 1
     lines = ""
     for points, colour in ((train, "#0173b2"), (valid, "#de8f05")):
-        path = " ".join(
-            f"{WIDTH * x / history.steps:.0f},{2 + (HEIGHT - 4) * (1 - y / top):.0f}" for x, y in points
-        )
+        pixels = ((WIDTH * x / history.steps, 2 + (HEIGHT - 4) * (1 - y / top)) for x, y in points)
+        path = " ".join(f"{x:.0f},{y:.0f}" for x, y in pixels)
         lines += f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="2"/>'
     return f'<svg width="{WIDTH}" height="{HEIGHT}" role="img" aria-label="loss by step">{lines}</svg>'
 
@@ -53,15 +51,17 @@ class Status:
     """One output that is rewritten as the work proceeds."""
 
     def __init__(self, kind: str) -> None:
-        self.kind, self.began = kind, time.monotonic()
+        self.kind, self.began, self.shown = kind, time.monotonic(), -math.inf
         self.handle = display(Illustration(kind, "", "&nbsp;"), display_id=True) if get_ipython() else None
 
+    def is_due(self) -> bool:
+        return time.monotonic() - self.shown >= 1
+
     def show(self, text: str, done: int, total: int, picture: str = "", last: bool = False) -> None:
+        self.shown = time.monotonic()
         if self.handle:
-            bar = f'<progress value="{done}" max="{total}"></progress>'
-            self.handle.update(
-                Illustration(self.kind, text, f"<div>{bar} {html.escape(text)}</div>{picture}")
-            )
+            line = f'<div><progress value="{done}" max="{total}"></progress> {html.escape(text)}</div>'
+            self.handle.update(Illustration(self.kind, text, line + picture))
         elif sys.stderr.isatty():
             print(f"\r{text:110}", end="\n" if last else "", file=sys.stderr)
 
@@ -72,16 +72,8 @@ class Status:
         self.show(text, done, total, last=done == total)
 
 
-class Progress:
-    """A callback that shows a run's history as it grows. With no label it shows nothing."""
-
-    def __init__(self, label: str | None) -> None:
-        self.label, self.shown = label or "", -math.inf
-        self.status = Status("training") if label else None
-
-    def __call__(self, run: Run) -> None:
-        history = run.history
-        if self.status and (history.ending or time.monotonic() - self.shown >= 1):
-            self.shown = time.monotonic()
-            text = describe(self.label, history)
-            self.status.show(text, len(history.losses), history.steps, _curve(history), bool(history.ending))
+def show_run(status: Status | None, label: str, run: Run) -> None:
+    history = run.history
+    if status and (history.ending or status.is_due()):
+        text = describe(label, history)
+        status.show(text, history.step, history.steps, _curve(history), last=bool(history.ending))

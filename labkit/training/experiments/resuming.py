@@ -1,7 +1,6 @@
 """Remember stopped work in the kernel, so that running the cell again continues it."""
 
 import uuid
-from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
@@ -10,13 +9,6 @@ from labkit import context
 from labkit.support import stop_button
 from labkit.training.loop import weights_of
 from labkit.training.storage.state import State
-
-
-@dataclass
-class _Start:
-    key: str  # of the call, and of the weights that the model had when it was stopped
-    weights: dict[str, Tensor]
-    modes: list[bool]
 
 
 def _key(*roots: Any) -> str:
@@ -32,16 +24,18 @@ def _key(*roots: Any) -> str:
 def keep_start(model: nn.Module, weights: dict[str, Tensor], modes: list[bool], *call: Any) -> None:
     """Remember the `weights` and train or eval `modes` with which a stopped `call` began."""
     if button := stop_button.installed():
-        button.models[model] = _Start(_key(weights_of(model), *call), weights, modes)
+        button.models[model] = _key(weights_of(model), *call), weights, modes
 
 
 def rewind(model: nn.Module, *call: Any) -> None:
     """If the same call was stopped, and the model has not changed since, put it back to where that call began."""
     button = stop_button.installed()
-    start = button.models.pop(model, None) if button else None
-    if start and start.key == _key(weights_of(model), *call):
-        model.load_state_dict(start.weights, strict=False)
-        for module, mode in zip(model.modules(), start.modes, strict=False):
+    if not button or model not in button.models:
+        return
+    key, weights, modes = button.models.pop(model)
+    if key == _key(weights_of(model), *call):
+        model.load_state_dict(weights, strict=False)
+        for module, mode in zip(model.modules(), modes, strict=False):
             module.training = mode
 
 

@@ -160,9 +160,7 @@ class Checkpoint:
         for segment in self.segments:
             records = [(n, record.fixed, record.contents) for n, record in segment.changes.items()]
             facts["segments"].append((segment.start, records, segment.end, segment.outcome))
-            tensors |= {
-                f"{segment.start}/{n}": as_tensor(record.data) for n, record in segment.changes.items()
-            }
+            tensors |= {f"{segment.start}/{n}": as_tensor(each.data) for n, each in segment.changes.items()}
         try:
             archive.write(self.path, "checkpoint", facts, tensors)
             if self.path.parent == context.current().checkpoints:

@@ -1,6 +1,7 @@
 """Describe a model as JSON, and build it again. Building calls only the parts listed here or passed by the user."""
 
 import base64
+import json
 from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -25,8 +26,8 @@ from labkit.models.network import Network
 from labkit.models.pretrained import hub_tokens, word_tokens
 from labkit.models.tagging import BiLSTM, Committee, TaggingNetwork
 from labkit.settings import LabkitError
+from labkit.support import hub
 from labkit.training.assistant import Assistant
-from labkit.training.storage import hub_parts
 from labkit.training.storage.objects import is_hook_table
 from labkit.training.tagger import Tagger, lowercased, spelling
 from labkit.training.translator import Translator
@@ -46,41 +47,42 @@ PARTS: dict[str, Any] = {
     "tokens_and_gaps": tokens_and_gaps,
 }
 VOCABULARIES = {kind.__name__: kind for kind in (data.Vocabulary, data.Words, data.Characters, data.Subwords)}
-ACTIVATIONS = (
-    *(
-        "celu",
-        "elu",
-        "gelu",
-        "glu",
-        "hardsigmoid",
-        "hardswish",
-        "hardtanh",
-        "leaky_relu",
-        "log_softmax",
-        "logsigmoid",
-    ),
-    *("mish", "relu", "relu6", "selu", "sigmoid", "silu", "softmax", "softplus", "softsign", "tanh"),
-)
+ACTIVATIONS = """celu elu gelu glu hardsigmoid hardswish hardtanh leaky_relu log_softmax logsigmoid
+    mish relu relu6 selu sigmoid silu softmax softplus softsign tanh"""
 TORCH_PARTS: dict[str, Any] = {
     **{name: getattr(nn, name) for name in nn.modules.__all__},
     **{name: getattr(torch, name) for name in ("tanh", "sigmoid", "relu", "softmax", "log_softmax")},
     "NonDynamicallyQuantizableLinear": nn.modules.linear.NonDynamicallyQuantizableLinear,  # in nn.MultiheadAttention
     **{name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)},
-    **{f"F.{name}": getattr(nn.functional, name) for name in ACTIVATIONS},
+    **{f"F.{name}": getattr(nn.functional, name) for name in ACTIVATIONS.split()},
 }
 
 
-class Describer:
-    """Turns objects into JSON. `references` holds each exercise's reference solution, by the exercise's name."""
+def is_from_transformers(value: Any) -> bool:
+    return type(value).__module__.startswith("transformers.")
 
-    def __init__(self, references: Mapping[str, Any]) -> None:
-        known = {"borrowed": references, "torch": TORCH_PARTS, "part": PARTS}
-        self.names = {id(part): {kind: name} for kind, parts in known.items() for name, part in parts.items()}
-        self.yours: dict[str, Any] = {}  # the user's own classes and functions, by name
-        self.vocabulary_numbers: dict[int, int] = {}  # by id
-        self.vocabulary_facts: list[dict[str, Any]] = []
-        self.tensor_numbers: dict[int, int] = {}  # by id
-        self.tensor_copies: dict[int, Tensor] = {}  # by number
+
+def is_hub_part(value: Any) -> bool:
+    """Return whether this is a pretrained model or tokenizer. It is stored as text, so that it loads offline."""
+    return is_from_transformers(value) and (hasattr(value, "config") or hasattr(value, "backend_tokenizer"))
+
+
+@dataclass
+class Codec:
+    """Turns objects into JSON with `describe`, and JSON into objects with `build`."""
+
+    path: Path  # the file, for messages
+    references: Mapping[str, Any]  # each exercise's reference solution
+    yours: dict[str, Any] = field(default_factory=dict)  # the user's own classes and functions, by name
+    # The JSON refers to these by number, so that each is stored once.
+    vocabulary_facts: list[dict[str, Any]] = field(default_factory=list)
+    tensors: dict[int, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.known = {"borrowed": self.references, "torch": TORCH_PARTS, "part": PARTS}
+        self.names = {id(parts[name]): {kind: name} for kind, parts in self.known.items() for name in parts}
+        self.numbers: dict[int, int] = {}  # of the vocabularies and tensors that were described, by id
+        self.vocabularies: dict[int, data.Vocabulary] = {}  # those that were built, by number
 
     def describe(self, value: Any) -> Any:
         """Return a plain value unchanged, and anything else as {kind: content}."""
@@ -117,14 +119,16 @@ class Describer:
                 return {"chat template": describe([merges, list(value.schema)])}
             case Network():
                 return {"network": describe(value.made)}
-            case _ if hub_parts.is_hub_part(value):
-                return hub_parts.describe(value)
+            case _ if is_hub_part(value) and hasattr(value, "config"):
+                return {"hub network": value.config.to_json_string(use_diff=False)}
+            case _ if is_hub_part(value):
+                return {"hub tokeniser": value.backend_tokenizer.to_str()}
             case nn.Module():  # it has not recorded its arguments, so it is saved by its attributes
                 attributes = {k: v for k, v in value.__getstate__().items() if not is_hook_table(k, v)}
                 return {"module": describe([type(value), attributes])}
             case Tensor():
-                number = self.tensor_numbers.setdefault(id(value), len(self.tensor_numbers))
-                self.tensor_copies.setdefault(number, value.detach().clone())
+                number = self.numbers.setdefault(id(value), len(self.tensors))
+                self.tensors.setdefault(number, value.detach().clone())
                 return {"tensor": [number, isinstance(value, nn.Parameter), value.requires_grad]}
             case torch.device():
                 return {"device": None}
@@ -147,8 +151,8 @@ class Describer:
         kind = type(vocabulary)
         if VOCABULARIES.get(kind.__name__) is not kind:
             raise LabkitError(f"Only labkit's own vocabularies can be saved, not a {kind.__name__}.")
-        if id(vocabulary) not in self.vocabulary_numbers:
-            self.vocabulary_numbers[id(vocabulary)] = len(self.vocabulary_facts)
+        if id(vocabulary) not in self.numbers:
+            self.numbers[id(vocabulary)] = len(self.vocabulary_facts)
             facts = {
                 "kind": kind.__name__,
                 "split": self.describe(vocabulary.split),
@@ -157,19 +161,7 @@ class Describer:
                 "spellings": getattr(vocabulary, "spellings", None),
             }
             self.vocabulary_facts.append(facts)
-        return self.vocabulary_numbers[id(vocabulary)]
-
-
-@dataclass
-class Builder:
-    """Turns a `Describer`'s JSON back into objects. `path` names the file in messages."""
-
-    path: Path
-    yours: Mapping[str, Any]
-    references: Mapping[str, Any]
-    vocabulary_facts: list[dict[str, Any]]
-    tensors: dict[int, Tensor]
-    vocabularies: dict[int, data.Vocabulary] = field(default_factory=dict)  # those built so far
+        return self.numbers[id(vocabulary)]
 
     def _vocabulary(self, facts: dict[str, Any]) -> data.Vocabulary:
         vocabulary = object.__new__(VOCABULARIES[facts["kind"]])
@@ -206,10 +198,7 @@ class Builder:
                 return tagger
             case "assistant", fields:
                 return Assistant(*fields)
-            case "chat template", (
-                merges,
-                schema,
-            ):  # every correct encoder gives the same ids for these merges
+            case "chat template", (merges, schema):  # every correct encoder gives the same ids
                 pairs = [(bytes.fromhex(left), bytes.fromhex(right)) for left, right in merges]
                 encoder = self.references["bpe-encode"], self.references["bpe-merge-pair"]
                 return data.ChatTemplate(data.BytePairs(pairs, *encoder), Schema(*schema))
@@ -231,15 +220,17 @@ class Builder:
                 module.__setstate__(attributes)
                 return module
             case "hub network", text:
-                return hub_parts.network(text)
+                with hub.quiet_transformers() as transformers:
+                    config = transformers.AutoConfig.for_model(**json.loads(text))
+                    options = {"attn_implementation": "eager", "trust_remote_code": False}
+                    return transformers.AutoModel.from_config(config, **options)
             case "hub tokeniser", text:
-                return hub_parts.tokenizer(text)
-            case "borrowed", name if name in self.references:
-                return self.references[name]
-            case "torch", name if name in TORCH_PARTS:
-                return TORCH_PARTS[name]
-            case "part", name if name in PARTS:
-                return PARTS[name]
+                from tokenizers import Tokenizer
+
+                with hub.quiet_transformers() as transformers:
+                    return transformers.PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(text))
+            case "borrowed" | "torch" | "part", name if name in self.known[kind]:
+                return self.known[kind][name]
             case "yours", name if name in self.yours:
                 return self.yours[name]
             case "yours", name:

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from labkit.settings import LabkitError
-from labkit.training.storage import hub_parts
+from labkit.training.storage.descriptions import is_from_transformers, is_hub_part
 from labkit.training.storage.objects import Description, describe, is_hook_table
 from labkit.training.storage.source import Untrackable
 from labkit.training.storage.state import fingerprint
@@ -54,11 +54,8 @@ def between(network: nn.Module, copy: nn.Module) -> Iterator[Edit]:
             for key, member in members.items():
                 other = built_members.get(key)
                 is_unsaved = member is not None and key in module._non_persistent_buffers_set
-                if (
-                    key not in built_members
-                    or _form(member) != _form(other)
-                    or (is_unsaved and not member.cpu().equal(other.cpu()))
-                ):
+                is_replaced = key not in built_members or _form(member) != _form(other)
+                if is_replaced or (is_unsaved and not member.cpu().equal(other.cpu())):
                     yield name, table, key, member
     if dict(network.named_parameters()).keys() != dict(copy.named_parameters()).keys():
         raise LabkitError(
@@ -75,7 +72,7 @@ def _form(member: Any) -> tuple:
 
 def _attributes(module: nn.Module) -> dict[str, Any]:
     found = {key: value for key, value in vars(module).items() if key not in TABLES + DERIVED}
-    if hub_parts.is_from_transformers(module):
+    if is_from_transformers(module):
         # Its configuration is saved whole, and the rest is bookkeeping.
         return {key: value for key, value in found.items() if key[0] != "_" and not key.endswith("config")}
     return {key: value for key, value in found.items() if not is_hook_table(key, value)}
@@ -104,4 +101,4 @@ def _describe_within(members: dict[int, tuple[str, Any]], value: Any) -> Descrip
         return Description((id(value.__code__), value.__defaults__, value.__closure__))
     if isinstance(value, type | ModuleType):
         return Description((id(value),))
-    return Description(("from transformers",)) if hub_parts.is_hub_part(value) else describe(value)
+    return Description(("from transformers",)) if is_hub_part(value) else describe(value)

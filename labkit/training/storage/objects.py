@@ -52,14 +52,12 @@ def describe(value: Any) -> Description:
             layout = value.storage_offset(), tuple(value.shape), value.stride()
             gradient = (value.requires_grad, value.grad) if value.is_leaf else (False, None)
             flags = ("conjugate",) * value.is_conj() + ("negative",) * value.is_neg()
-            return Description(
-                _kind(value) + hooks + flags, (value.untyped_storage(), value.dtype, layout, *gradient)
-            )
+            contents = value.untyped_storage(), value.dtype, layout, *gradient
+            return Description(_kind(value) + hooks + flags, contents)
         case dict():
             attributes = tuple(getattr(value, "__dict__", {}).items())  # a `state_dict` has one
-            return Description(
-                _kind(value, attributes=False), (tuple(value), tuple(value.values()), attributes)
-            )
+            items = tuple(value), tuple(value.values())
+            return Description(_kind(value, attributes=False), (*items, attributes))
         case list() | deque():
             return Description(_kind(value), tuple(value))
         case set():
@@ -161,9 +159,8 @@ def _kind(container: Any, attributes: bool = True) -> tuple:
 def _hash_column(column: tuple[Tensor, ...]) -> str:
     """Hash one field of all examples at once, which is much faster than describing each tensor."""
     joined = torch.cat([field if field.ndim == 1 else field.flatten() for field in column])
-    return (
-        f"{joined.dtype} {column[0].shape} {hashlib.sha256(bytes_of(joined.untyped_storage())).hexdigest()}"
-    )
+    digest = hashlib.sha256(bytes_of(joined.untyped_storage())).hexdigest()
+    return f"{joined.dtype} {column[0].shape} {digest}"
 
 
 def _fixed_parts(value: Any) -> tuple | None:
@@ -195,12 +192,8 @@ def _fixed_parts(value: Any) -> tuple | None:
     new = kind.__new__
     in_python = new is object.__new__ or isinstance(new, FunctionType) or kind is SimpleNamespace
     has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
-    if (
-        in_python
-        and not has_slots
-        and hasattr(value, "__dict__")
-        and not isinstance(value, int | float | str)
-    ):
+    is_all_in_dict = hasattr(value, "__dict__") and not has_slots and not isinstance(value, int | float | str)
+    if in_python and is_all_in_dict:
         return None
     return (value.__wrapped__,) if hasattr(value, "__wrapped__") else _pickled(value)
 
@@ -232,22 +225,16 @@ def _describe_code(code: Any) -> Description:
         return Description((code.__qualname__,))
     if isinstance(code, FunctionType) and is_library(module):
         is_wrapper = "<locals>" in code.__qualname__ or not is_library(str(code.__module__))
-        return Description(
-            (module, version_of(module), code.__qualname__, code.__closure__ if is_wrapper else None)
-        )
+        closure = code.__closure__ if is_wrapper else None
+        return Description((module, version_of(module), code.__qualname__, closure))
     if isinstance(code, FunctionType):
-        text = source_of(code.__code__, code.__code__.co_filename).text
         values = code.__defaults__, code.__kwdefaults__, code.__closure__, vars(code)
-        return Description((text, *values, *_module_members(code)), _variables(code))
-    fixed: tuple = (
-        (code.__name__, code.__bases__, type(code)) if isinstance(code, type) else (code.__name__, None)
-    )
+        return Description((source_of(code).text, *values, *_module_members(code)), _variables(code))
+    fixed: tuple = (code.__name__, code.__bases__, type(code)) if isinstance(code, type) else (module,)
     if is_library(module) or (isinstance(code, ModuleType) and not is_students(module)):
         return Description((*fixed, module, version_of(module), *filter(_is_patch, _variables(code)[1:])))
     if dataclasses.is_dataclass(code):
-        fixed += tuple(
-            (field.name, field.default, field.default_factory) for field in dataclasses.fields(code)
-        )
+        fixed += tuple((each.name, each.default, each.default_factory) for each in dataclasses.fields(code))
     return Description(fixed, _variables(code))
 
 
@@ -272,7 +259,7 @@ def _is_patch(variable: tuple[str, Any]) -> bool:
 
 def _module_members(function: FunctionType) -> Iterator[Any]:
     """Yield what a function imports, and what it takes from modules, as in `torch.nn.functional.relu`."""
-    source = source_of(function.__code__, function.__code__.co_filename)
+    source = source_of(function)
     for first, *rest in source.attributes:
         value = function.__globals__.get(first) if first in source.globals else None
         for name in rest:
@@ -289,7 +276,7 @@ def _module_members(function: FunctionType) -> Iterator[Any]:
 def _variables(owner: Any) -> tuple:
     """Return a label and the (name, value) pairs of an owner's attributes. A function's are the globals it uses."""
     if isinstance(owner, FunctionType):
-        used = source_of(owner.__code__, owner.__code__.co_filename).globals
+        used = source_of(owner).globals
         return "globals", *((name, owner.__globals__[name]) for name in used if name in owner.__globals__)
     found = [(name, value) for name, value in sorted(vars(owner).items()) if _counts(owner, name, value)]
     # torch wraps an optimizer's `step` in its class when the first instance is made.
@@ -302,15 +289,14 @@ def _is_hooked(value: Any) -> bool:
 
 def _counts(owner: Any, name: str, value: Any) -> bool:
     """Return whether an attribute can affect training, and is not described in some other way."""
+    has_fields = isinstance(owner, type) and (dataclasses.is_dataclass(owner) or hasattr(owner, "_fields"))
     match owner:
-        case type() if name in GENERATED and (dataclasses.is_dataclass(owner) or hasattr(owner, "_fields")):
+        case type() if name in GENERATED and has_fields:
             code = getattr(getattr(owner, name), "__code__", None)
             return code is not None and code.co_filename != "<string>"
         case type() | ModuleType() if name.startswith("__") and name.endswith("__"):
             is_method = callable(value) or type(value) is classmethod
-            is_generated = name == "__repr__" and (
-                dataclasses.is_dataclass(owner) or hasattr(owner, "_fields")
-            )
+            is_generated = name == "__repr__" and has_fields
             return is_method and not is_generated and not name.startswith("__annotate")
         case type():
             return name != "_abc_impl"

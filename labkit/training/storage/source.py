@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import NamedTuple
 
 from IPython import get_ipython
@@ -76,9 +76,13 @@ def is_students(module: str) -> bool:
     return not is_library(module) and module.partition(".")[0] not in ("labkit", "labkit_exercises")
 
 
-@lru_cache(maxsize=4096)
-def source_of(code: CodeType, file: str) -> Source:
+def source_of(function: FunctionType) -> Source:
     """Return the source of a function that was defined in a file or in a notebook cell."""
+    return _source_of(function.__code__, function.__code__.co_filename)  # code compares equal across files
+
+
+@lru_cache(maxsize=4096)
+def _source_of(code: CodeType, file: str) -> Source:
     flags = code.co_flags & __future__.annotations.compiler_flag
     place = code.co_firstlineno, code.co_name
     for text in _texts(file):

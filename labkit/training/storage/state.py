@@ -99,6 +99,14 @@ def fingerprint(root: Any, describe: Callable[[Any], Description] = describe) ->
     return digest(Walker([(root,)], describe).records())
 
 
+def _inputs_of(function: FunctionType) -> set[str]:
+    source = source_of(function)
+    used = {*source.globals, *(name for path in source.attributes for name in path[1:])}
+    values = (function.__globals__.get(name) for name in source.globals)
+    used |= {value.__name__ for value in values if isinstance(value, BuiltinFunctionType)}
+    return INPUT_BUILT_INS.intersection(source.globals) | (INPUT_FUNCTIONS & used)
+
+
 class State:
     """A copy of everything that `roots` refer to. Its `key` is a hash of their source code and values."""
 
@@ -122,17 +130,10 @@ class State:
     def require_no_input(self) -> None:
         """Raise `Untrackable` if the student's code may read from outside the program, except to build an object."""
         for each in self.objects:
-            if (
-                isinstance(each, FunctionType)
-                and is_students(module_of(each))
-                and each.__name__ != "__init__"
-            ):
-                source = source_of(each.__code__, each.__code__.co_filename)
-                used = {*source.globals, *(name for path in source.attributes for name in path[1:])}
-                values = (each.__globals__.get(name) for name in source.globals)
-                used |= {value.__name__ for value in values if isinstance(value, BuiltinFunctionType)}
-                if found := INPUT_BUILT_INS.intersection(source.globals) | (INPUT_FUNCTIONS & used):
-                    raise Untrackable(f"what {each.__name__} gets from `{min(found)}`")
+            if not isinstance(each, FunctionType) or each.__name__ == "__init__":
+                continue
+            if is_students(module_of(each)) and (found := _inputs_of(each)):
+                raise Untrackable(f"what {each.__name__} gets from `{min(found)}`")
 
     def changes(self) -> Iterator[tuple[int, Record]]:
         """Yield the objects that are new or have changed. Raise `Untrackable` if `restore` could not handle one."""
@@ -145,9 +146,8 @@ class State:
                 restorable = record.fixed == self.start[number].fixed
             else:  # a new object can be created empty, if its class is all that is fixed about it
                 kind_number = walker.numbers.get(id(kind), number)
-                restorable = kind_number < len(self.start) and record.fixed == json.dumps(
-                    [{"object": kind_number}]
-                )
+                only_class = json.dumps([{"object": kind_number}])
+                restorable = kind_number < len(self.start) and record.fixed == only_class
             if not restorable:
                 raise Untrackable(f"a {kind.__name__}")
             yield number, record
@@ -163,9 +163,8 @@ class State:
         wanted = {number: start for number, (start, now) in pairs if now != start} | changes
         objects = self.objects + [self._create(changes[n]) for n in sorted(changes) if n >= len(self.start)]
         for number in sorted(wanted, key=lambda n: type(objects[n]) is not UntypedStorage):  # storage first
-            refill(
-                objects[number], _decode(json.loads(wanted[number].contents), objects), wanted[number].data
-            )
+            _, contents, data = wanted[number]
+            refill(objects[number], _decode(json.loads(contents), objects), data)
 
     def _create(self, record: Record) -> Any:
         (kind,) = _decode(json.loads(record.fixed), self.objects)

@@ -44,5 +44,4 @@ def test_a_function_from_a_timed_cell_has_its_source(monkeypatch):
     shell = InteractiveShell()
     monkeypatch.setattr(source, "get_ipython", lambda: shell)
     shell.run_cell("%%time\nSCALE = 2\ndef scale(x):\n    return SCALE * x", store_history=True)
-    code = shell.user_ns["scale"].__code__
-    assert source.source_of(code, code.co_filename).globals == ["SCALE"]
+    assert source.source_of(shell.user_ns["scale"]).globals == ["SCALE"]
