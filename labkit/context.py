@@ -27,14 +27,16 @@ class Context:
     checks: Path = field(default_factory=settings.checks, kw_only=True)  # the folder of the course's own
 
     def result_caveats(self, *models: Any) -> list[str]:
-        """Return the caveats of a result that is shown or saved now, including those of these `models`.
+        """Return the caveats of a result that is shown or saved now.
+
+        They are the session's, and those of these `models` or else of the models that the running cell uses.
+        In a script, every model in a global variable counts.
 
         >>> labkit.start().result_caveats(nn.Linear(2, 2))
         labkit ...
         []
         """
-        trained_under = (caveat for model in models for caveat in model_caveats.of(model))
-        return list(dict.fromkeys([*self._caveats_now(), *trained_under]))
+        return list(dict.fromkeys(self._caveats_now() + self._caveats_of(models)))
 
     def record_training(self, *trained: Any, stopped: bool = False) -> list[str]:
         """Make a model, and its history if given, keep the caveats that apply now. Return all of their caveats.
@@ -48,7 +50,7 @@ class Context:
         caveats = self._caveats_now() + ([CUT_SHORT] if stopped else [])
         for each in trained:
             model_caveats.attach(each, caveats)
-        return Context.result_caveats(self, *trained)
+        return self.result_caveats(*trained)
 
     def open(self) -> Self:
         """Make this the `current` context, for as long as a variable refers to it.
@@ -64,6 +66,9 @@ class Context:
 
     def _caveats_now(self) -> list[str]:
         return list(self.caveats)
+
+    def _caveats_of(self, models: tuple) -> list[str]:
+        return [caveat for model in models for caveat in model_caveats.of(model)]
 
 
 _opened: WeakValueDictionary[int, Context] = WeakValueDictionary()

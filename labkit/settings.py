@@ -130,9 +130,6 @@ def checks() -> Path:
 def downloads() -> Path:
     import platformdirs  # here, so that `import labkit` works with nothing else installed
 
-    usual = (
-        ROOT / "data" / "downloads"
-        if IN_CHECKOUT
-        else platformdirs.user_cache_path("labkit", appauthor=False)
-    )
+    user_cache = platformdirs.user_cache_path("labkit", appauthor=False)
+    usual = ROOT / "data" / "downloads" if IN_CHECKOUT else user_cache
     return Path(os.environ.get("LABKIT_DATA_DIR") or usual)

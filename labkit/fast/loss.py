@@ -56,16 +56,14 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
             d_logits = padded(d_logits, dtype)
             d_features.append(unpad(d_logits @ weight, x))
             d_table += d_logits.T @ inputs
-        ctx.save_for_backward(
-            features, table, bias, targets, torch.cat(d_features), d_table[:tokens], d_bias[:tokens]
-        )
+        gradients = torch.cat(d_features), d_table[:tokens], d_bias[:tokens]
+        ctx.save_for_backward(features, table, bias, targets, *gradients)
         return total
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         features, table, bias, targets, *gradients = ctx.saved_tensors
         if torch.is_grad_enabled():  # these gradients will themselves be differentiated
-            gradients = torch.func.grad(TiedEmbedding._output_loss, (0, 1, 2))(
-                features, table, bias, targets, 0.0
-            )
+            plain_gradients = torch.func.grad(TiedEmbedding._output_loss, (0, 1, 2))
+            gradients = plain_gradients(features, table, bias, targets, 0.0)
         return *(upstream * gradient for gradient in gradients), None, None

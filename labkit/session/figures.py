@@ -1,10 +1,28 @@
-"""Show and store a table of measured numbers. See docs/reference/reproducibility.md."""
+"""Show and store tables, measured numbers and claims. See docs/reference/reproducibility.md."""
 
+import html
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from labkit.session import tables
 from labkit.support import caveats, outputs
+
+
+def table(title: str, rows: list[list[str]], notes: list[str]) -> dict[str, str]:
+    """Format a table, whose header is the first row, as plain text and as HTML. Every cell stays text."""
+
+    def html_row(row: list[str], tag: str) -> str:
+        cells = "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in row)
+        return f"<tr>{cells}</tr>"
+
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    body = "".join(html_row(row, "td") for row in rows[1:])
+    small = "".join(f"<div><small>{html.escape(note)}</small></div>" for note in notes)
+    markup = (
+        f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(title)}</b><table style="margin-left:0">'
+        f"<thead>{html_row(rows[0], 'th')}</thead><tbody>{body}</tbody></table>{small}</div>"
+    )
+    return {"text/plain": "\n".join([title, *lines, *notes]), "text/html": markup}
 
 
 @dataclass(frozen=True)
@@ -83,8 +101,27 @@ class Figures:
         for number in facts["numbers"]:
             if number["band"] is None:  # so that a table without one is stored as 0.2.0 stored it
                 del number["band"]
-        return {
-            "text/plain": tables.as_text(title, grid, notes),
-            "text/html": tables.as_html(title, grid, notes),
-            **outputs.declare("figures", **facts),
-        }
+        return table(title, grid, notes) | outputs.declare("figures", **facts)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A comparison that a notebook's text relies on, stated in code."""
+
+    words: str
+    holds: bool
+    caveats: list[str]
+    judged: bool  # whether it is expected to hold: at the lab budget, with no caveat
+
+    def __str__(self) -> str:
+        words = caveats.titled(self.words, self.caveats)
+        if self.holds:
+            return f"✓ Holds in this run: {words}"
+        advice = "It held in the course's own runs, so look over your answers and any change to the recipe."
+        if not self.judged:
+            advice = "The text describes the lab budget, with the real data and working parts."
+        return f"✗ Does not hold in this run: {words}\n{advice} It costs no points."
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        markup = outputs.banner(str(self), "#0173b2" if self.holds else "#de8f05")
+        return {"text/plain": str(self), "text/html": markup, **outputs.declare("claim", **asdict(self))}

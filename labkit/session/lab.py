@@ -30,6 +30,7 @@ RANKS = {"correct": 3, "off-spec": 2, "unanswered": 0}  # any other verdict rank
 KERNEL_STATUS = "labkit_teach.saved_notebooks.kernel_status"  # loaded by name, and only when it is asked for
 PERSONAL_SEEDS = 999_999  # few enough that 1000 times a seed is still a valid seed for NumPy
 STOP_BORROWING = "take out `borrow=True` and run again from there"
+UNTRAINED = "untrained stand-in model", "A TINY UNTRAINED MODEL"  # its caveat, and its announcement
 
 
 def start(needs: str = "0.1", *, student: str | int | None = None) -> "Session":
@@ -153,8 +154,7 @@ class Session(Results):
         >>> model = lab.pretrained("distilgpt2", ["the cat sat", "the dog ran"])
         {...A TINY UNTRAINED MODEL stands in for distilgpt2...
         """
-        stand_in = "untrained stand-in model", "A TINY UNTRAINED MODEL"
-        found = self._from_hub(name, models.Pretrained.from_hub, *stand_in)
+        found = self._from_hub(name, models.Pretrained.from_hub, *UNTRAINED)
         return found or models.Pretrained.untrained(name, texts)
 
     def from_pretrained(self, auto_class: Any, name: str, **options: Any) -> tuple[Any, Any]:
@@ -166,8 +166,7 @@ class Session(Results):
         >>> model, tokenizer = lab.from_pretrained(AutoModelForCausalLM, "HuggingFaceTB/SmolLM2-135M")
         {...A TINY UNTRAINED MODEL stands in for HuggingFaceTB/SmolLM2-135M...
         """
-        fetch = partial(hub.load_as, auto_class, **options)
-        found = self._from_hub(name, fetch, "untrained stand-in model", "A TINY UNTRAINED MODEL")
+        found = self._from_hub(name, partial(hub.load_as, auto_class, **options), *UNTRAINED)
         return found or hub.untrained_as(auto_class, name, **options)
 
     def pretrained_merges(self, name: str, texts: Iterable[str]) -> HubPairs:
@@ -218,9 +217,7 @@ class Session(Results):
             return self._choose(task, None, "unanswered", STOP_BORROWING, stand_in)
         tried, folder = [], self.notebooks
         if settings.holds_worked_notebooks(folder) and not earlier.is_asked(folder, part, task.name):
-            folder = (
-                settings.ROOT / "notebooks"
-            )  # the course omits that part, but its stored outputs came from it
+            folder = settings.ROOT / "notebooks"  # the course omits the part that its outputs came from
         for rebuilt in earlier.answers(folder, part, task.name, self):
             tried.append((examine(task, rebuilt.answer, self.seed).verdict, rebuilt))
             if tried[-1][0] == "correct":
@@ -231,10 +228,8 @@ class Session(Results):
         if not earlier.copies_of(self.notebooks, part):
             remedy += f" ({part} is not in this folder; your course may leave it out)"
         elif verdict != "correct" and (best.problem or best.passed):
-            cause = (
-                best.problem or "it passed its saved check, but it has changed since or needs a deleted cell"
-            )
-            _warn(f"Your {task.name} could not be rebuilt from {part}: {cause}.")
+            changed = "it passed its saved check, but it has changed since or needs a deleted cell"
+            _warn(f"Your {task.name} could not be rebuilt from {part}: {best.problem or changed}.")
             remedy = f"make {part} run from the top, save it, and run this cell again"
         elif not earlier.is_asked(self.notebooks, part, task.name):
             remedy += f" (the {part} in this folder does not have it; your course may leave it out)"
@@ -307,6 +302,9 @@ class Session(Results):
             return list(self.caveats)
         modules = ["a .py file was edited after its import"] if edited_modules.warnings() else []
         return self.caveats + parts_in_use.edited() + modules
+
+    def _caveats_of(self, models: tuple) -> list[str]:
+        return super()._caveats_of(models) if models else running_cell.caveats()
 
 
 def _warn(words: str) -> None:

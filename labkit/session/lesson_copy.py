@@ -42,7 +42,6 @@ def supply(folder: Path) -> None:
     """Copy the lesson code for a hand-out that links to it but was downloaded on its own."""
     link = f"]({FOLDER}/".encode()
     with suppress(OSError):  # a folder that cannot be written to gets no copy
-        if not (folder / FOLDER).exists() and any(
-            link in path.read_bytes() for path in folder.glob("*.ipynb")
-        ):
+        notebooks = (path.read_bytes() for path in folder.glob("*.ipynb"))
+        if not (folder / FOLDER).exists() and any(link in notebook for notebook in notebooks):
             list(copy_lesson(folder))

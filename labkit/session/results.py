@@ -7,12 +7,11 @@ from typing import Any
 from IPython.display import display
 
 from labkit.context import Context
-from labkit.session import running_cell, tables
-from labkit.session.claims import Claim
-from labkit.session.figures import Figures, Number
-from labkit.support import caveats, names, outputs
+from labkit.session.figures import Claim, Figures, Number, table
+from labkit.support import caveats, outputs
 
 Limits = Mapping[Any, float] | float | None
+Rows = Iterable[Sequence[Any]]
 
 
 class Results(Context):
@@ -76,16 +75,15 @@ class Results(Context):
         found = self.result_caveats()
         display(Claim(words, single, found, judged=self.budget == "lab" and not found))
 
-    def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    def table(self, title: str, header: Sequence[str], rows: Rows) -> None:
         """Show a table that a re-run must reproduce exactly. Each of the `rows` has a cell for each `header`.
 
         >>> lab.table("Sizes", ["layer", "parameters"], [("embedding", 640)])
         {'text/plain': 'Sizes...embedding  640'...
         """
-        text, markup = self._render(title, header, rows, is_exact=True)
-        display({"text/plain": text, "text/html": markup}, raw=True)
+        display(self._render(title, header, rows, is_exact=True), raw=True)
 
-    def samples(self, title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    def samples(self, title: str, header: Sequence[str], rows: Rows) -> None:
         """Show a table that may differ from run to run, such as a trained model's translations.
 
         >>> lab.samples("Translations", ["German", "English"], [("ein Hund", "a dog")])
@@ -94,26 +92,10 @@ class Results(Context):
         ein Hund  a dog
         Illustrative: your run may differ.
         """
-        display(outputs.Illustration(title, *self._render(title, header, rows, is_exact=False)))
+        shown = self._render(title, header, rows, is_exact=False)
+        display(outputs.Illustration(title, shown["text/plain"], shown["text/html"]))
 
-    def result_caveats(self, *models: Any) -> list[str]:
-        """Return the caveats of a result that is shown or saved now.
-
-        They are the session's, and those of these `models` or else of the models that the running cell uses.
-        In a script, every model in a global variable counts.
-
-        >>> lab.result_caveats()
-        []
-        """
-        found = super().result_caveats(*models)
-        if not models:
-            cell = running_cell.installed()
-            found += cell.caveats() if cell else running_cell.caveats_held_by(names.variables().values())
-        return list(dict.fromkeys(found))
-
-    def _render(
-        self, title: str, header: Sequence[str], rows: Iterable[Sequence[Any]], is_exact: bool
-    ) -> tuple[str, str]:
+    def _render(self, title: str, header: Sequence[str], rows: Rows, is_exact: bool) -> dict[str, str]:
         found = self.result_caveats()
         grid = [[caveats.reworded(str(cell), found) for cell in header]]
         for row in rows:
@@ -121,6 +103,5 @@ class Results(Context):
             if is_exact and cells and len(cells[0].split()) <= 3:  # a short first cell is the row's heading
                 cells[0] = caveats.reworded(cells[0], found)
             grid.append(cells)
-        title = caveats.titled(title, found)
         notes = [] if is_exact else ["Illustrative: your run may differ."]
-        return tables.as_text(title, grid, notes), tables.as_html(title, grid, notes)
+        return table(caveats.titled(title, found), grid, notes)

@@ -38,15 +38,19 @@ class RunningCell:
         self.training = None
         self.optimizers.clear()
 
-    def caveats(self) -> list[str]:
-        button = stop_button.installed()
-        if not (self.info and button and (button.stopped.cells or model_caveats.any_recorded())):
-            return []
-        used, values = names.of(self.info.raw_cell), variables()
-        # A variable that the cell has yet to assign still holds the result of the cell's previous run.
-        pending = {name for name in used.sets if id(values.get(name)) == self.ids_before.get(name)}
-        found = caveats_held_by(values.get(name) for name in sorted(used.reads - pending))
-        return found + ([CUT_SHORT] if button.stopped.causes(self.info, used.reads - used.sets) else [])
+
+def caveats() -> list[str]:
+    """Return the caveats that the running cell inherits or, in a script, those of every global variable."""
+    cell, button, values = installed(), stop_button.installed(), variables()
+    if not (cell and button):
+        return caveats_held_by(values.values())
+    if not (cell.info and (button.stopped.cells or model_caveats.any_recorded())):
+        return []
+    used = names.of(cell.info.raw_cell)
+    # A variable that the cell has yet to assign still holds the result of the cell's previous run.
+    pending = {name for name in used.sets if id(values.get(name)) == cell.ids_before.get(name)}
+    found = caveats_held_by(values.get(name) for name in sorted(used.reads - pending))
+    return found + ([CUT_SHORT] if button.stopped.causes(cell.info, used.reads - used.sets) else [])
 
 
 def installed() -> RunningCell | None:

@@ -35,10 +35,8 @@ def replacing(path: Path) -> Iterator[Path]:
             try:
                 draft.replace(path)
             except PermissionError as error:
-                advice = (
-                    "it cannot be replaced. If it is open in Excel or another program, close it and try again"
-                )
-                raise PermissionError(error.errno, advice, str(path)) from None
+                advice = "If it is open in Excel or another program, close it and try again"
+                raise PermissionError(error.errno, f"it cannot be replaced. {advice}", str(path)) from None
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 

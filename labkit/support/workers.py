@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -29,22 +30,16 @@ def run_all(
     Dask gives a lost worker's jobs to another.
     """
     jobs = iter(jobs)
-    if workers == 1 and not scheduler:
-        for key, job in jobs:
-            future: Future = Future()
-            _fill(future, function, job, Exception)
-            yield key, future
-        return
+    submit = partial(_submit_locally, in_thread=workers > 1)
     with ExitStack() as cleanup:
         if scheduler:
             client = cleanup.enter_context(_connected(scheduler, timeout))
-            pool, workers = client.get_executor(pure=False), sum(client.nthreads().values())
-        else:
-            pool = _DaemonThreads()
-        cleanup.callback(pool.shutdown, wait=False)
+            pool = client.get_executor(pure=False)
+            cleanup.callback(pool.shutdown, wait=False)
+            submit, workers = pool.submit, sum(client.nthreads().values())
         running: dict[Future, K] = {}
         while True:
-            running |= {pool.submit(function, job): key for key, job in islice(jobs, workers - len(running))}
+            running |= {submit(function, job): key for key, job in islice(jobs, workers - len(running))}
             if not running:
                 return
             done = wait(running, timeout, FIRST_COMPLETED).done
@@ -60,20 +55,20 @@ def call_on_each(function: Callable[[], Any], scheduler: str) -> dict[str, Any]:
         return client.run(lambda: function())
 
 
-def _fill(future: Future, function: Callable[[Any], Any], job: Any, caught: type[BaseException]) -> None:
-    try:
-        future.set_result(function(job))
-    except caught as error:
-        future.set_exception(error)
+def _submit_locally(function: Callable[[Any], Any], job: Any, in_thread: bool) -> Future:
+    future: Future = Future()
 
+    def run(caught: type[BaseException]) -> None:
+        try:
+            future.set_result(function(job))
+        except caught as error:
+            future.set_exception(error)
 
-class _DaemonThreads(Executor):
-    """Run each job in its own thread. Unlike a pool's threads, these do not keep the process alive after Ctrl+C."""
-
-    def submit(self, function: Callable[..., Any], /, *args: Any, **_: Any) -> Future:
-        future: Future = Future()
-        threading.Thread(target=_fill, args=(future, function, *args, BaseException), daemon=True).start()
-        return future
+    if in_thread:  # unlike a pool's threads, a daemon does not keep the process alive after Ctrl+C
+        threading.Thread(target=run, args=(BaseException,), daemon=True).start()
+    else:
+        run(Exception)
+    return future
 
 
 @contextmanager

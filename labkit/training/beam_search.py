@@ -97,10 +97,8 @@ def beam_search(
 
             # 3. Set aside those that have ended.
             length = generated.size(1)
-            full = torch.tensor(
-                [sentence.is_full_length(length) for sentence in active], device=source.device
-            )
-            ended = (tokens == EOS) | full[:, None]
+            full = torch.tensor([sentence.is_full_length(length) for sentence in active])
+            ended = (tokens == EOS) | full[:, None].to(source.device)
             for row, rank in ended[:, :beam].nonzero().tolist():
                 active[row].add(best[row, rank].item(), candidates[row, rank, 1:].tolist(), rank)
 

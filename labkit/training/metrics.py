@@ -70,9 +70,8 @@ def write_translations(
 
     >>> training.write_translations(Path("out.csv"), [("ein Hund", "a dog")], ["the dog"])
     """
-    metric = sacre_metric(
-        [reference for _, reference in pairs], tokenize, lowercase=True, effective_order=True
-    )
+    references = [reference for _, reference in pairs]
+    metric = sacre_metric(references, tokenize, lowercase=True, effective_order=True)
     rows = []
     for (source, reference), text in zip(pairs, translations, strict=True):
         bleu = metric.sentence_score(composed(text), [composed(reference)]).score

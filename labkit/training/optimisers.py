@@ -96,10 +96,8 @@ class Recipe:
         if self.optimiser == "rmsprop":
             return [torch.optim.RMSprop(weights, self.rate)]
         embeddings = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
-        hidden = {
-            w for w in weights if self.optimiser == "muon" and w.ndim == 2 and min(w.shape) >= MUON_MIN_SIZE
-        }
-        hidden -= embeddings
+        large = {w for w in weights if w.ndim == 2 and min(w.shape) >= MUON_MIN_SIZE}
+        hidden = large - embeddings if self.optimiser == "muon" else set()
         groups: list[dict[str, Any]] = [
             {"params": [w for w in weights if w not in hidden and w.ndim > 1]},
             {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0},

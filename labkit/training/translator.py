@@ -64,7 +64,7 @@ class Translator:
         by_length: bool = True,
     ) -> Batches:
         """Encode text `pairs` as `Batches` of (source ids, target ids), each ending in the end token."""
-        examples = [(self._ids(source), _encode(self.target, target)) for source, target in pairs]
+        examples = [(_encode(self.source, source), _encode(self.target, target)) for source, target in pairs]
         return Batches(examples, size, tokens, 0 if self.model.takes_padding else 1, by_length)
 
     def translate(
@@ -81,12 +81,12 @@ class Translator:
         beam = self.beam if beam is None else beam
         length_penalty = self.length_penalty if length_penalty is None else length_penalty
         translations = [""] * len(sentences)
-        examples = [(ids, i) for i, ids in enumerate(map(self._ids, sentences)) if len(ids) > 1]
+        encoded = (_encode(self.source, sentence) for sentence in sentences)
+        examples = [(ids, i) for i, ids in enumerate(encoded) if len(ids) > 1]
         if examples:
             unpadded = 0 if self.model.takes_padding else 1
-            for source, indices in Batches(
-                examples, tokens=max(1, SEARCH_TOKENS // max(beam, 1)), unpadded=unpadded
-            ):
+            tokens = max(1, SEARCH_TOKENS // max(beam, 1))
+            for source, indices in Batches(examples, tokens=tokens, unpadded=unpadded):
                 found = search(self.model, source.to(device_of(self.model)), beam, length_penalty)
                 for index, ids in zip(indices.tolist(), found, strict=True):
                     translations[index] = self.target.decode(ids)
@@ -112,7 +112,7 @@ class Translator:
         A row of the cross or decoder map is labelled by the token being generated. With a `target`, the model is
         teacher-forced to generate that text.
         """
-        source = torch.tensor([self._ids(sentence)], device=device_of(self.model))
+        source = torch.tensor([_encode(self.source, sentence)], device=device_of(self.model))
         if source.size(1) == 1:
             raise LabkitError("The sentence is empty, so there is nothing to attend to.")
         options = self.beam if beam is None else beam, self.length_penalty
@@ -138,9 +138,6 @@ class Translator:
         if kind not in found:
             raise LabkitError(f"This model has no {kind} attention; it has {', '.join(found)}.")
         return found[kind]
-
-    def _ids(self, sentence: str) -> list[int]:
-        return _encode(self.source, sentence)
 
 
 def _encode(vocabulary: Vocabulary, sentence: str) -> list[int]:

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from labkit.session.claims import Claim
-from labkit.session.figures import Figures, Number
+from labkit.session.figures import Claim, Figures, Number
 from labkit.support import caveats, outputs
 
 DEVIATIONS = 6  # a few seeds give only a rough standard deviation, and a course has hundreds of figures

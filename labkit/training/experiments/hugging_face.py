@@ -66,7 +66,7 @@ def _fetch(model: Any, tokenizer: Any) -> tuple[Any, Any]:
     try:
         if isinstance(model, str):
             with torch.random.fork_rng(devices=[]):
-                model = hub.load_network(hub.full_name(name), writing=True)
+                model = hub.load_network(name, writing=True)
     except (OSError, ValueError) as error:
         raise LabkitError(f"The model {name!r} could not be loaded: {str(error).splitlines()[0]}") from None
     if tokenizer is not None and not isinstance(tokenizer, str):
@@ -74,7 +74,7 @@ def _fetch(model: Any, tokenizer: Any) -> tuple[Any, Any]:
     if not (name := tokenizer or name):
         raise LabkitError("This model has no name to find its tokeniser by. Pass one with tokenizer=.")
     try:
-        return model, hub.load_tokenizer(hub.full_name(name))
+        return model, hub.load_tokenizer(name)
     except (OSError, ValueError):
         raise LabkitError(f"No tokeniser was found for {name!r}. Pass one with tokenizer=.") from None
 

@@ -44,9 +44,8 @@ def all_attention(
     if hasattr(model, "model") and hasattr(model, "tokenizer"):  # a pipeline
         model, tokenizer = model.model, model.tokenizer if tokenizer is None else tokenizer
     if isinstance(model, str | Path) or hasattr(model, "set_attn_implementation"):
-        return hugging_face.attentions(
-            str(model) if isinstance(model, Path) else model, texts, tokenizer, merge
-        )
+        model = str(model) if isinstance(model, Path) else model
+        return hugging_face.attentions(model, texts, tokenizer, merge)
     body = getattr(model, "body", model)
     if not hasattr(body, "maps") or not hasattr(body, "tokenise"):
         raise LabkitError(

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from labkit import context, interrupts, settings
+from labkit import context, interrupts
+from labkit.settings import LabkitError
 from labkit.training.experiments import resuming
 from labkit.training.experiments.progress import Status
 from labkit.training.history import Validation
@@ -38,9 +39,7 @@ class Sweep:
     def best(self) -> Trial:
         finished = [trial for trial in self.trials if trial.ending == "finished"]
         if not finished:
-            raise settings.LabkitError(
-                "No trial finished. Try lower learning rates, or a gentler pruning rule."
-            )
+            raise LabkitError("No trial finished. Try lower learning rates, or a gentler pruning rule.")
         return min(finished, key=lambda trial: min(trial.losses))
 
     def importances(self) -> dict[str, float]:
@@ -70,11 +69,10 @@ class Sweep:
             study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=6, seed=seed))
         finally:
             optuna.logging.set_verbosity(verbosity)
+        space = self._distributions()
         for trial in self.trials:
             loss = math.inf if trial.ending == "diverged" else min(trial.losses)
-            study.add_trial(
-                optuna.create_trial(params=trial.setting, distributions=self._distributions(), value=loss)
-            )
+            study.add_trial(optuna.create_trial(params=trial.setting, distributions=space, value=loss))
         return study
 
 

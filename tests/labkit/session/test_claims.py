@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import labkit
-from labkit.session.claims import Claim
+from labkit.session.figures import Claim
 from labkit_teach.course.measurements import claim_of
 
 

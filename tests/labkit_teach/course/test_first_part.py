@@ -7,7 +7,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 
 import labkit
 from labkit import settings
-from labkit.session.claims import Claim
+from labkit.session.figures import Claim
 from labkit.support import caveats
 from labkit_teach import cli
 from labkit_teach.course import notebooks, stored, testing

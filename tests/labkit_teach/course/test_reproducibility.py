@@ -10,8 +10,7 @@ from xml.etree import ElementTree
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
-from labkit.session.claims import Claim
-from labkit.session.figures import Figures, Number
+from labkit.session.figures import Claim, Figures, Number
 from labkit.support import outputs
 from labkit_teach.course import Course, notebooks, stored, testing
 from labkit_teach.course.measurements import differences, figures_of
