@@ -18,6 +18,7 @@ from labkit.models.layers import DecoderLayer, Dropout, EncoderLayer, FeedForwar
 from labkit.models.positions import causal_mask, rotate
 from labkit.models.transformer import Transformer
 from labkit_teach.bench import fused_sublayers
+from labkit_teach.bench.precision import padded
 
 KINDS = (
     EncoderLayer,
@@ -42,9 +43,8 @@ def fused(model: Transformer, dtype: torch.dtype = torch.float32) -> Iterator[No
             if (quick := FusedLayer(layer, dtype)).suits:
                 undo.callback(vars(layer).pop, "forward", None)
                 vars(layer)["forward"] = quick
-        undo.enter_context(
-            sped_up(model, [Speedup("_output_loss", TiedEmbedding._output_loss, partial(ChunkedLoss, dtype))])
-        )
+        loss = partial(ChunkedLoss, convert=partial(padded, dtype=dtype))
+        undo.enter_context(sped_up(model, [Speedup("_output_loss", TiedEmbedding._output_loss, loss)]))
         yield
 
 

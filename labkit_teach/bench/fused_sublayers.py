@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from labkit.fast.precision import padded, unpad
+from labkit_teach.bench.precision import padded, unpad
 
 aten = torch.ops.aten
 Result = tuple[Tensor, Tensor]  # the new x, and the weights (B x heads, Q, K)
