@@ -10,7 +10,6 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
@@ -89,6 +88,8 @@ def _model_file(name: str, file: str) -> Path | None:
     """Return the path of a file of a model, which may be a folder, or None if the model has no such file."""
     if Path(name).is_dir():
         return Path(name, file) if Path(name, file).is_file() else None
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
     name = hub.full_name(name)
     if cached := try_to_load_from_cache(name, file, revision=hub.REVISIONS.get(name, "main")):
         return Path(cached) if isinstance(cached, str) else None  # the cache also records missing files
