@@ -1,29 +1,20 @@
-"""The exercise `rms-norm`.
-
-The check fits each feature's gain to the answer's outputs, so its parameter may have any name and form.
-"""
+"""The exercise `rms-norm`. The check finds the answer's formula, and then tries its gain, its eps and other inputs."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from labkit import models
-from labkit.checks import Exercise, Trial, close, difference, probes
+from labkit.checks import Exercise, Trial, close, comparison, difference, probes
 from labkit_exercises.shared import norms
-from labkit_exercises.shared.dropout import call_in_training
+from labkit_exercises.shared.batches import require_repeatable
 from labkit_exercises.shared.feedback import Feedback, first
-from labkit_exercises.shared.norms import EPS, LARGE_EPS, LAST, SHAPE, TOLERANCE, WIDTH, Run
+from labkit_exercises.shared.norms import AXIS, EPS, LARGE_EPS, SHAPE, TOLERANCE, WIDTH, Norm, fit, fits
 
-AXIS = "Along which axis does one token's vector lie?"
 FEEDBACK = Feedback(
-    batch_mixed=f"Changing one text of the batch changes another's output. {AXIS}",
     wrong_axis=f"Your mean is taken across the positions. {AXIS}",
-    wrong_axis__shape="It is right for three axes, but not for the shape {shape}. Count the axis from the end.",
-    no_keepdim="It runs only when all the axes have one size, and then gives a token another's divisor. A mean drops "
-    "its axis unless it is told to keep it. What shape is yours?\n  {text}",
     mean_subtracted="You subtract the mean, as layer normalization does. RMSNorm only rescales.",
     mean_subtracted__variance="You divide by the standard deviation. `var` and `std` subtract the mean first.",
     no_root="Doubling x halves your output, so you divide by the mean square itself.",
@@ -45,7 +36,6 @@ FEEDBACK = Feedback(
     no_gain="No parameter changes your gain. Is there one, and do you multiply by it?",
     gain_added="Your gain is added to the normalized x. It should multiply it.",
     scalar_gain="All your features share one gain. Each needs its own.",
-    features_mixed="Your gain is a matrix, which mixes the features. Each feature has one number.",
     gain_before_norm="Once the gain has moved, the output is no longer a gain times the normalized x. Is the gain "
     "applied last, and to each feature separately?",
     gain_misapplied="Your gain starts at 1, but does not follow its parameter. Do you multiply by it, exactly once?",
@@ -59,96 +49,84 @@ FEEDBACK = Feedback(
     eps_as_minimum="You use eps as a lower limit on the divisor. The formula adds it.",
     eps_misplaced=f"With eps={LARGE_EPS}, your output is wrong. To what does the formula add it?",
     wrong_default="You use eps correctly, but its default is not 1e-5.",
-    statistics_detached="Your outputs are right, but their gradient treats the divisor as a constant. "
-    + probes.DETACHED,
-    mode_matters="Your output changes after .train(). RMSNorm is the same in both modes.",
     wrong_dtype="After .double(), your output is not in float64. The comparison with Hugging Face needs that.",
     off_spec=("has_bias", "extra_parameters", "wrong_default"),
     warnings=("indirect_gain", "wrong_dtype"),
 )
 
 
-def _mean_square(x: Tensor, axes: tuple[int, ...] = LAST) -> Tensor:
+def _mean_square(x: Tensor, axes: int | tuple[int, ...] = -1) -> Tensor:
     return x.square().mean(axes, keepdim=True)
 
 
-def _normalize(x: Tensor, eps: float = EPS, axes: tuple[int, ...] = LAST) -> Tensor:
+def _normalize(x: Tensor, eps: float = EPS, axes: int | tuple[int, ...] = -1) -> Tensor:
     return x / (_mean_square(x, axes) + eps).sqrt()
 
 
-def _formulas() -> Iterator[tuple[str, Run]]:
-    """Yield the right formula, with an empty key, and then the known wrong ones."""
-    yield "", _normalize
-    for axes in ((1,), (1, 2)):
-        yield "wrong_axis", partial(_normalize, axes=axes)
-    yield "mean_subtracted", lambda x: _normalize(x - x.mean(-1, True))
-    yield "mean_subtracted", lambda x: (x - x.mean(-1, True)) / _mean_square(x).sqrt()
-    yield "mean_subtracted__variance", lambda x: x / x.std(-1, correction=0, keepdim=True)
-    yield "no_root", lambda x: x / _mean_square(x)
-    yield "multiplied", lambda x: x * _mean_square(x).sqrt()
-    yield "not_normalized", lambda x: x
-    yield "wrong_order", lambda x: x / x.abs().mean(-1, True)
-    yield "wrong_order", lambda x: x / x.abs().mean(-1, True).sqrt()
-    yield "wrong_order", lambda x: x / (x.mean(-1, True).square() + EPS).sqrt()
-    yield "wrong_order", lambda x: x / _mean_square(x) ** 0.25
-    yield "no_mean", lambda x: x / (x.square() + EPS).sqrt()
-    yield "largest_magnitude", lambda x: x / x.abs().amax(-1, True)
-    yield "sign_lost", lambda x: _normalize(x).abs()
-    yield "sign_lost", lambda x: x * _normalize(x)
-    yield "residual_added", lambda x: x + _normalize(x)
+def _formulas(x: Tensor) -> Iterator[tuple[str, Tensor]]:
+    """Yield the right output, with an empty key, and then the known wrong ones."""
+    yield "", _normalize(x)
+    yield "wrong_axis", _normalize(x, axes=1)
+    yield "wrong_axis", _normalize(x, axes=(1, 2))
+    yield "mean_subtracted", _normalize(x - x.mean(-1, True))
+    yield "mean_subtracted", (x - x.mean(-1, True)) / _mean_square(x).sqrt()
+    yield "mean_subtracted__variance", x / x.std(-1, correction=0, keepdim=True)
+    yield "no_root", x / _mean_square(x)
+    yield "multiplied", x * _mean_square(x).sqrt()
+    yield "not_normalized", x
+    yield "wrong_order", x / x.abs().mean(-1, True)
+    yield "wrong_order", x / x.abs().mean(-1, True).sqrt()
+    yield "wrong_order", x / (x.mean(-1, True).square() + EPS).sqrt()
+    yield "wrong_order", x / _mean_square(x) ** 0.25
+    yield "no_mean", x / (x.square() + EPS).sqrt()
+    yield "largest_magnitude", x / x.abs().amax(-1, True)
+    yield "sign_lost", _normalize(x).abs()
+    yield "sign_lost", x * _normalize(x)
+    yield "residual_added", x + _normalize(x)
 
 
-def _identify(trial: Trial, x: Tensor, run: Run) -> str:
-    """Return the key of the answer's formula. A new layer may hide it, so `run` has random parameters."""
-    if probes.mixes_batch(lambda x: [run(x)], [x], [norms.inputs(trial, *SHAPE)]):
-        return "batch_mixed"
-    y = norms.runner(trial, norms.untrained(trial))(x)
-    for output in (y, run(x)):
-        for key, formula in _formulas():
-            if norms.fits(output, formula(x)):
+def _identify(trial: Trial, norm: Norm, x: Tensor) -> str:
+    """Return the key of the answer's formula, as a new layer shows it or else as `norm` does."""
+    if norm.mixes_batch(x):
+        raise norms.FEEDBACK.failure("batch_mixed")
+    initial = Norm(trial)(x)
+    for output in (initial, norm(x)):
+        for key, normalized in _formulas(x):
+            if fits(output, normalized):
                 return key
-    raise FEEDBACK.failure(
-        first(
-            features_mixed=any(p.shape == (WIDTH, WIDTH) for p in norms.untrained(trial).parameters()),
-            wrong_initial_values=not y.any(),
-            wrong_values=True,
-        ),
-        gain=0,
-        text=difference(_normalize(x), y, "the output"),
-    )
+    norm.expect_vectors()
+    if not initial.any():
+        raise FEEDBACK.failure("wrong_initial_values", gain=0)
+    raise FEEDBACK.failure("wrong_values", text=difference(_normalize(x), initial, "the output"))
 
 
-def _check_initial_gain(trial: Trial, module: nn.Module, gain: Tensor) -> None:
+def _check_initial_gain(trial: Trial, norm: Norm, gain: Tensor) -> None:
     """A constant factor is blamed on the gain if a parameter holds it, and otherwise on the formula."""
-    if close(gain, 1, TOLERANCE):
-        return
     key = first(
-        wrong_initial_values=norms.holds(module, gain) or not close(gain, gain[0], TOLERANCE),
+        wrong_initial_values=norm.holds(gain) or not close(gain, gain[0], TOLERANCE),
         sum_not_mean=close(gain, WIDTH**-0.5, TOLERANCE),
         unbiased_mean=close(gain, (1 - 1 / WIDTH) ** 0.5, TOLERANCE),
-        wrong_scale=all(close(p, 1) for p in norms.learned(module)) and not close(gain, 2),
+        wrong_scale=all(close(p, 1) for p in norm.learned()) and not close(gain, 2),
     )
-    FEEDBACK.report(
-        trial, key or "wrong_initial_values", gain=gain[(gain - 1).abs().argmax()], factor=gain[0]
-    )
+    if not close(gain, 1, TOLERANCE):
+        furthest = gain[(gain - 1).abs().argmax()]
+        FEEDBACK.report(trial, key or "wrong_initial_values", gain=furthest, factor=gain[0])
 
 
 def _check_parameters(trial: Trial, x: Tensor) -> None:
     """Move the parameters at random, and measure what that does to each feature's gain and bias."""
-    module, normalized = norms.untrained(trial), _normalize(x)
-    run, parameters = norms.runner(trial, module), norms.learned(module)
-    initial_gain, initial_bias = norms.fit(run(x), normalized)
-    _check_initial_gain(trial, module, initial_gain)
-    if not parameters:
+    norm, normalized = Norm(trial), _normalize(x)
+    initial_gain, initial_bias = fit(norm(x), normalized)
+    _check_initial_gain(trial, norm, initial_gain)
+    if not norm.learned():
         raise FEEDBACK.failure("not_parameters")
-    for parameter in parameters:
-        parameter.data = parameter.data + 0.3 * trial.randn(*parameter.shape)
-    if not norms.fits(run(x), normalized):
-        is_matrix = any(p.shape == (WIDTH, WIDTH) for p in parameters)
-        raise FEEDBACK.failure("features_mixed" if is_matrix else "gain_before_norm")
-    gain, bias = norms.fit(run(x), normalized)
+    norm.perturb()
+    if not fits(norm(x), normalized):
+        norm.expect_vectors()
+        raise FEEDBACK.failure("gain_before_norm")
+    gain, bias = fit(norm(x), normalized)
     has_gain, has_bias = not close(gain, initial_gain, TOLERANCE), not close(bias, initial_bias, scale=10)
-    count = sum(p.numel() for p in module.parameters() if p.requires_grad)
+    count = sum(p.numel() for p in norm.module.parameters() if p.requires_grad)
     key = first(
         gain_added=has_bias and not has_gain,
         no_gain=not has_gain,
@@ -162,24 +140,27 @@ def _check_parameters(trial: Trial, x: Tensor) -> None:
 
 def _check_gain(trial: Trial, x: Tensor) -> None:
     """Give the parameter large values of both signs, as a checkpoint does. It may be the gain, or the gain less 1."""
-    module = norms.untrained(trial)
-    (parameter, *_) = norms.learned(module)
-    run, initial = norms.runner(trial, module), parameter.data
+    norm = Norm(trial)
+    if text := difference(_normalize(x), norm(x), "the output"):  # too small for the fits to notice
+        FEEDBACK.report(trial, "wrong_values", text=text)
+        return
+    parameter = norm.learned()[0]
+    initial = parameter.data
     step = torch.linspace(-2.5, 9, WIDTH)
     parameter.data = initial + step.view_as(initial)
-    if close(run(x), (1 + step) * _normalize(x)):
+    if close(norm(x), (1 + step) * _normalize(x)):
         return
     parameter.data = initial + 0.1
-    is_rising = (norms.fit(run(x), _normalize(x))[0] > 1).all()
+    is_rising = (fit(norm(x), _normalize(x))[0] > 1).all()
     FEEDBACK.report(trial, "indirect_gain" if is_rising and not close(initial, 1) else "gain_misapplied")
 
 
 def _check_eps(trial: Trial) -> None:
     x = trial.randn(*SHAPE) * torch.logspace(-1.5, 0.5, SHAPE[1])[:, None]
-    default = norms.runner(trial, norms.untrained(trial))
+    default = Norm(trial)
     if not default(torch.zeros(SHAPE)).isfinite().all():
         raise FEEDBACK.failure("no_eps")
-    y = norms.runner(trial, trial.build(WIDTH, LARGE_EPS, randomize=False))(x)
+    y = Norm(trial, WIDTH, LARGE_EPS)(x)
     rms = _mean_square(x).sqrt()
     if not close(y, _normalize(x, LARGE_EPS)):
         key = first(
@@ -190,77 +171,44 @@ def _check_eps(trial: Trial) -> None:
         raise FEEDBACK.failure(key or "eps_misplaced")
     tiny = x / 100  # its mean squares are on both sides of the default eps
     if text := difference(_normalize(tiny), default(tiny), "the output"):
-        explicit = norms.runner(trial, trial.build(WIDTH, EPS, randomize=False))
-        key = "wrong_default" if close(explicit(tiny), _normalize(tiny)) else "wrong_values__input"
+        is_right_if_given = close(Norm(trial, WIDTH, EPS)(tiny), _normalize(tiny))
+        key = "wrong_default" if is_right_if_given else "wrong_values__input"
         FEEDBACK.report(trial, key, what="very small ones", text=text)
 
 
-def _check_inputs(trial: Trial) -> None:
-    """Try other shapes, and the large and uneven values of a real model's residual stream."""
-    for shape in ((11, WIDTH), (2, 3, 4, WIDTH), (WIDTH,), (1, 1, WIDTH), (4, 4, 4), (2, 3, 10)):
-        run, x = norms.runner(trial, norms.untrained(trial, shape[-1])), norms.inputs(trial, *shape)
-        if failure := probes.failure_of(run, x):
-            probes.report_edge(trial, failure, f"x of shape {shape}", "fixed_axes")
-        elif not close(run(x), _normalize(x)):
-            FEEDBACK.report(trial, "wrong_axis__shape", shape=shape)
-    if not trial.mistaken:
-        x = norms.inputs(trial, 2, 3, 200)
-        x[0, :, 0] = 20_000
-        if text := difference(
-            _normalize(x), norms.runner(trial, norms.untrained(trial, 200))(x), "the output"
-        ):
-            FEEDBACK.report(trial, "wrong_values__input", what="a vector with one huge feature", text=text)
+def _check_real_inputs(trial: Trial) -> None:
+    """Try the large and uneven values of a real model's residual stream."""
+    x = norms.inputs(trial, 2, 3, 200)
+    x[0, :, 0] = 20_000
+    if text := difference(_normalize(x), Norm(trial, 200)(x), "the output"):
+        FEEDBACK.report(trial, "wrong_values__input", what="a vector with one huge feature", text=text)
 
 
-def _check_use(trial: Trial, x: Tensor) -> None:
-    """Try what training needs, and float64."""
-    module = norms.untrained(trial)
-    run = norms.runner(trial, module)
-    probes.check_gradients(trial, module, lambda x: [run(x)], {"x": x})
-    leaf = x.clone().requires_grad_()
-    (expected,), (actual,) = (probes.seeded_gradients(f(leaf), [leaf], 0) for f in (_normalize, run))
-    if actual is not None and not close(actual, expected, TOLERANCE):
-        FEEDBACK.report(trial, "statistics_detached")
-    if not close(call_in_training(trial, module, x), _normalize(x)):
-        FEEDBACK.report(trial, "mode_matters")
-    module = norms.untrained(trial).double()
-    if (
-        probes.failure_of(trial.call, module, x.double())
-        or trial.call(module, x.double()).dtype != torch.double
-    ):
-        FEEDBACK.report(trial, "wrong_dtype")
+def _keeps_float64(trial: Trial, x: Tensor) -> bool:
+    case = Norm(trial).module.double(), x.double()
+    return not probes.failure_of(trial.call, *case) and trial.call(*case).dtype == torch.double
 
 
 def _probe(trial: Trial) -> None:
-    run = norms.runner(trial, trial.build(WIDTH))
-    x, cube = norms.inputs(trial, *SHAPE), norms.inputs(trial, WIDTH, WIDTH, WIDTH)
-    if failure := probes.failure_of(run, x):
-        if failure.tag != "crash" or probes.failure_of(run, cube) or norms.fits(run(cube), _normalize(cube)):
-            raise failure
-        raise FEEDBACK.failure("no_keepdim", text=failure.text)
-    if not run(x).isfinite().all() and run(x.abs()).isfinite().all():
+    norm, x = norms.start(trial, _normalize)
+    if not norm(x).isfinite().all() and norm(x.abs()).isfinite().all():
         raise FEEDBACK.failure("not_squared")
-    probes.expect_finite([run(x)])
-    if not probes.is_repeatable(trial, lambda x: [run(x)], [x]):
-        return
-    if key := _identify(trial, x, run):
-        raise FEEDBACK.failure(key)
+    require_repeatable(trial, lambda x: [norm(x)], [x])
+    FEEDBACK.stop(_identify(trial, norm, x))
     _check_parameters(trial, x)
-    text = difference(_normalize(x), norms.runner(trial, norms.untrained(trial))(x), "the output")
-    if text and not trial.mistaken:  # a difference that is too small for the fits to notice
-        FEEDBACK.report(trial, "wrong_values", text=text)
     if not trial.mistaken:
         _check_gain(trial, x)
-    if all(finding.level != "wrong" for finding in trial.findings.values()):
-        _check_eps(trial)
-        _check_inputs(trial)
-        _check_use(trial, x)
+    if any(finding.level == "wrong" for finding in trial.findings.values()):
+        return
+    _check_eps(trial)
+    norms.check_shapes(trial, _normalize, comparison.TOLERANCE)
+    if not trial.mistaken:
+        _check_real_inputs(trial)
+    norms.check_training(trial, _normalize, x, comparison.TOLERANCE)
+    if not _keeps_float64(trial, x):
+        FEEDBACK.report(trial, "wrong_dtype")
 
 
 RMS_NORM = Exercise(
-    "rms-norm",
-    "class (width, eps=1e-5) with forward(x (..., width)) -> x's shape",
-    models.RMSNorm,
-    _probe,
-    (nn.RMSNorm, F.rms_norm, torch.rms_norm),
+    "rms-norm", norms.SIGNATURE, models.RMSNorm, _probe, (nn.RMSNorm, F.rms_norm, torch.rms_norm)
 )

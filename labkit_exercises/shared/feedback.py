@@ -40,6 +40,11 @@ class Feedback:
         """Return the exception that ends the check with this message."""
         return Failure(*self.finding(key, **fields))
 
+    def stop(self, key: str, /, **fields: Any) -> None:
+        """End the check with this message. An empty key lets the check continue."""
+        if key:
+            raise self.failure(key, **fields)
+
     def report(self, trial: Trial, key: str, level: Level | None = None, /, **fields: Any) -> None:
         """Add this message to the findings, and let the check continue. An empty key adds nothing."""
         if key:

@@ -1,38 +1,77 @@
-"""Measure the gain and bias of a normalization layer from its outputs, whatever its parameters are called."""
+"""What the checks of `layer-norm` and `rms-norm` share.
+
+They fit each feature's gain and bias to the answer's outputs, so its parameters may have any names and form.
+"""
 
 from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from labkit.checks import Trial, close, probes, weights
+from labkit.checks import Trial, close, probes
+from labkit_exercises.shared.dropout import call_in_training
+from labkit_exercises.shared.feedback import Feedback
 
 WIDTH, SHAPE, EPS, LARGE_EPS = 7, (3, 5, 7), 1e-5, 0.3
 TOLERANCE = 2e-3
-LAST = (-1,)
-OTHER_AXES = ((0,), (1,), (0, 1), (1, 2), (0, 2), (0, 1, 2))
-Run = Callable[[Tensor], Tensor]
+SIGNATURE = "class (width, eps=1e-5) with forward(x (..., width)) -> x's shape"
+AXIS = "Along which axis does one token's vector lie?"
+Normalize = Callable[[Tensor], Tensor]
+FEEDBACK = Feedback(
+    extra_axes="Your output has more axes than x. Does one of your parameters?",
+    no_keepdim="It runs only when all the axes have one size, and then normalizes a token with another's values. A "
+    "mean drops its axis unless it is told to keep it. What shape is yours?\n  {text}",
+    batch_mixed=f"Changing one text of the batch changes another's output. {AXIS}",
+    features_mixed="Your gain is a matrix, which mixes the features. Each feature has one number.",
+    wrong_axis=f"It is right for {SHAPE}, but not for {{shape}}. Count the axis from the end.",
+    statistics_detached="Your outputs are right, but their gradient treats a statistic of x, such as the divisor or "
+    f"a mean, as a constant. {probes.DETACHED}",
+    mode_matters="Your output changes after .train(). This norm should be the same in both modes.",
+    warnings=["extra_axes"],
+)
 
 
-def runner(trial: Trial, module: nn.Module) -> Run:
-    """Return a function that calls the norm, and requires a tensor of its input's shape."""
+class Norm:
+    """The answer, built with these arguments. It keeps its own initial values unless `randomize` is set."""
 
-    def run(x: Tensor) -> Tensor:
-        (y,) = probes.tensors(trial.call(module, x), "the normalized x")
+    def __init__(self, trial: Trial, width: int = WIDTH, *eps: float, randomize: bool = False) -> None:
+        self.trial = trial
+        self.module = trial.build(width, *eps, randomize=randomize)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        (y,) = probes.tensors(self.trial.call(self.module, x), "the normalized x")
         if y.dim() > x.dim() and y.numel() == x.numel() and y.shape[-x.dim() :] == x.shape:
-            trial.warn("extra_axes", "Your output has more axes than x. Does one of your parameters?")
+            FEEDBACK.report(self.trial, "extra_axes")
             y = y.view_as(x)
         probes.expect_shape(y, x.shape, "the output", [x])
         return y
 
-    return run
+    def learned(self) -> list[nn.Parameter]:
+        """Return the parameters that training changes, apart from eps."""
+        return [p for p in self.module.parameters() if p.requires_grad and not is_eps(p)]
+
+    def holds(self, values: Tensor) -> bool:
+        """Return whether one of the parameters, or one row of it, has these values."""
+        rows = (row for p in self.learned() if p.numel() % WIDTH == 0 for row in p.reshape(-1, WIDTH))
+        return any(close(values, row, TOLERANCE) for row in rows)
+
+    def perturb(self) -> None:
+        """Move the parameters at random."""
+        for parameter in self.learned():
+            parameter.data = parameter.data + 0.3 * self.trial.randn(*parameter.shape)
+
+    def expect_vectors(self) -> None:
+        """Fail if a parameter is a square matrix."""
+        if any(p.shape == (WIDTH, WIDTH) for p in self.module.parameters()):
+            raise FEEDBACK.failure("features_mixed")
+
+    def mixes_batch(self, x: Tensor) -> bool:
+        """Return whether one text's output depends on the other texts of its batch."""
+        return probes.mixes_batch(lambda x: [self(x)], [x], [inputs(self.trial, *SHAPE)])
 
 
-def untrained(trial: Trial, width: int = WIDTH) -> nn.Module:
-    """Build the answer with its own initial values, which `Trial.build` would overwrite."""
-    module = trial.guarded(trial.answer, (width,), f"Building it with ({width})")
-    for layer in weights.layers(module):
-        layer.training = False
-    return module
+def is_eps(parameter: nn.Parameter) -> bool:
+    """Return whether a parameter looks like eps."""
+    return parameter.numel() == 1 and 0 < parameter.item() < 100 * EPS
 
 
 def inputs(trial: Trial, *shape: int) -> Tensor:
@@ -54,17 +93,34 @@ def fits(y: Tensor, normalized: Tensor) -> bool:
     return not close(gain, 0) and close(y - bias, gain * normalized, TOLERANCE)
 
 
-def is_eps(parameter: nn.Parameter) -> bool:
-    """Return whether a parameter looks like eps."""
-    return parameter.numel() == 1 and 0 < parameter.item() < 100 * EPS
+def start(trial: Trial, right: Normalize) -> tuple[Norm, Tensor]:
+    """Return the answer with random parameters, which cannot hide its formula, and an input that it can run on."""
+    norm = Norm(trial, randomize=True)
+    x, cube = inputs(trial, *SHAPE), inputs(trial, WIDTH, WIDTH, WIDTH)
+    if failure := probes.failure_of(norm, x):
+        if failure.tag != "crash" or probes.failure_of(norm, cube) or fits(norm(cube), right(cube)):
+            raise failure
+        raise FEEDBACK.failure("no_keepdim", text=failure.text)
+    return norm, x
 
 
-def learned(module: nn.Module) -> list[nn.Parameter]:
-    """Return the parameters that training changes, apart from eps."""
-    return [p for p in module.parameters() if p.requires_grad and not is_eps(p)]
+def check_shapes(trial: Trial, right: Normalize, tolerance: float) -> None:
+    """Try other widths, and other numbers of axes."""
+    for shape in ((11, WIDTH), (2, 3, 4, WIDTH), (WIDTH,), (1, 1, WIDTH), (4, 4, 4), (2, 3, 10)):
+        norm, x = Norm(trial, shape[-1]), inputs(trial, *shape)
+        if failure := probes.failure_of(norm, x):
+            probes.report_edge(trial, failure, f"x of shape {shape}", "fixed_axes")
+        elif not close(norm(x), right(x), tolerance):
+            FEEDBACK.report(trial, "wrong_axis", shape=shape)
 
 
-def holds(module: nn.Module, values: Tensor) -> bool:
-    """Return whether one of the module's parameters, or one row of it, has these values."""
-    rows = (row for p in learned(module) if p.numel() % WIDTH == 0 for row in p.reshape(-1, WIDTH))
-    return any(close(values, row, TOLERANCE) for row in rows)
+def check_training(trial: Trial, right: Normalize, x: Tensor, tolerance: float) -> None:
+    """Check the gradients, and the output in training mode."""
+    norm = Norm(trial)
+    probes.check_gradients(trial, norm.module, lambda x: [norm(x)], {"x": x})
+    leaf = x.clone().requires_grad_()
+    (expected,), (actual,) = (probes.seeded_gradients(each(leaf), [leaf], 0) for each in (right, norm))
+    if actual is not None and not close(actual, expected, TOLERANCE):
+        FEEDBACK.report(trial, "statistics_detached")
+    if not close(call_in_training(trial, norm.module, x), right(x), tolerance):
+        FEEDBACK.report(trial, "mode_matters")

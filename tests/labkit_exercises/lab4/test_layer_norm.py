@@ -102,6 +102,7 @@ ANSWERS = {
         ("self.g * (x - mean)", "self.g(x - mean)"),
     ),
     "batch mean in training": wrong("mode_matters", PLAIN, ("mean(-1,", "mean(0 if self.training else -1,")),
+    "dropout": wrong("mode_matters", PLAIN, (OUT, f"F.dropout({OUT}, 0.1, self.training)")),
     "F.layer_norm": off_spec(
         "finished_part", PLAIN, (OUT, "F.layer_norm(x, self.g.shape, self.g, self.b, self.eps)")
     ),
