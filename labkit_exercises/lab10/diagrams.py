@@ -55,9 +55,8 @@ def iso_flop_sweep() -> Sheet:
 
 
 def predicting_a_run() -> Sheet:
-    sheet = Sheet(
-        "Fit the minima of small sweeps, and extend the fit to a budget that you have not tried", 320
-    )
+    title = "Fit the minima of small sweeps, and extend the fit to a budget that you have not tried"
+    sheet = Sheet(title, 320)
     for left, right, label in ((50, 350, "model size N (log scale)"), (470, 770, "compute C (log scale)")):
         sheet.line((left, 80), (left, 280), (right, 280), colour=FAINT)
         sheet.note((left + right) / 2, 298, label)
@@ -111,9 +110,8 @@ def conversation_labels() -> Sheet:
         is_assistants = tokens[0] == "<assistant>"
         kinds = [FOCUS if is_assistants and column else HIDDEN for column in range(len(tokens))]
         sheet.grid(110, 56 + 48 * row, [tokens], [kinds], cell=(128, 32), rows=[name])
-    sheet.note(
-        430, 256, "The four rows are one sequence. Masked tokens are still inputs, so “Paris” can be copied."
-    )
+    caption = "The four rows are one sequence. Masked tokens are still inputs, so “Paris” can be copied."
+    sheet.note(430, 256, caption)
     return sheet.key(follow="the label is the token's id", hidden="the label is −100")
 
 

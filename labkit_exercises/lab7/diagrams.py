@@ -6,15 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from labkit_exercises.shared.diagrams.kit import (
-    DATA,
-    FAINT,
-    FIXED,
-    FOCUS,
-    HIDDEN,
-    LEARNT,
-    Sheet,
-)
+from labkit_exercises.shared.diagrams.kit import DATA, FAINT, FIXED, FOCUS, HIDDEN, LEARNT, Sheet
 
 
 def bpe_merging() -> Sheet:
@@ -47,9 +39,8 @@ def bpe_merging() -> Sheet:
 
 
 def kneser_ney() -> Sheet:
-    sheet = Sheet(
-        "Kneser-Ney: subtract D = 0.75 from each count, and let a shorter context distribute it", 470
-    )
+    title = "Kneser-Ney: subtract D = 0.75 from each count, and let a shorter context distribute it"
+    sheet = Sheet(title, 470)
     text = "my dog . my dog . a cat . my New Zealand cat . New Zealand . New Zealand ."
     sheet.text(400, 54, f"`{text}`")
     tokens, discount = ["dog", "New", "cat", "Zealand", "my", "a", "."], 0.75
@@ -80,11 +71,8 @@ def kneser_ney() -> Sheet:
     start, end = grids[0].right(39), grids[1].right(13)
     sheet.arrow(start, (770, start[1]), (770, end[1]), end, colour=FOCUS.edge, width=2.5)
     sheet.note(378, 249, "Neither “cat” nor “Zealand” ever followed “my”, yet both get some probability.")
-    sheet.note(
-        378,
-        446,
-        "“Zealand” is more frequent than “cat”, but only ever follows “New”, so it gets less.",
-    )
+    caption = "“Zealand” is more frequent than “cat”, but only ever follows “New”, so it gets less."
+    sheet.note(378, 446, caption)
     return sheet.key(follow="how the saved amount is distributed", hidden="never seen after “my”")
 
 
@@ -97,22 +85,13 @@ def sampling_filters() -> Sheet:
     sheet.note(270, 166, "their cumulative sum", "right")
     crossing = int((totals < p).sum())
     sheet.numbers(290, 155, [totals], kind=lambda _, at: FOCUS if at == crossing else DATA, cell=(44, 22))
+    sharpened = probabilities ** (1 / temperature)
+    top_k = probabilities * (np.arange(5) < k)
+    top_p = probabilities * (totals - probabilities < p)
     filters = (
-        (
-            f"temperature {temperature}",
-            probabilities ** (1 / temperature),
-            "Divide the logits by it.\nNo token is dropped.",
-        ),
-        (
-            f"top-k, k = {k}",
-            probabilities * (np.arange(5) < k),
-            "Keep the k most probable,\nand renormalize.",
-        ),
-        (
-            f"top-p, p = {p}",
-            probabilities * (totals - probabilities < p),
-            "Keep the fewest that reach p,\nand renormalize.",
-        ),
+        (f"temperature {temperature}", sharpened, "Divide the logits by it.\nNo token is dropped."),
+        (f"top-k, k = {k}", top_k, "Keep the k most probable,\nand renormalize."),
+        (f"top-p, p = {p}", top_p, "Keep the fewest that reach p,\nand renormalize."),
     )
     for index, (name, kept, rule) in enumerate(filters):
         x = 140 + 260 * index
@@ -169,9 +148,8 @@ def grouped_queries() -> Sheet:
                 sheet.arrow(query.bottom(), shared.top(11 * across))
         sheet.note(x, 268, f"{2 * groups} vectors kept for each token")
     sheet.text(400, 308, "`q (B, H, Q, d)     k, v (B, G, K, d)     head h reads group h // (H // G)`")
-    sheet.note(
-        400, 330, "Each head still has its own query, and so its own attention weights and its own output."
-    )
+    caption = "Each head still has its own query, and so its own attention weights and its own output."
+    sheet.note(400, 330, caption)
     return sheet.key(follow="the cache: one row for each token so far")
 
 
@@ -198,11 +176,8 @@ def online_softmax() -> Sheet:
     whole = np.average(values, weights=np.exp(scores))
     sheet.arrow(kept, sheet.box(x, 346, f"{mixed / total:.2f}", DATA, 72), label="divide")
     sheet.note(x - 48, 346, f"softmax(all six scores) @ values gives {whole:.2f} too", "right")
-    sheet.note(
-        400,
-        384,
-        "This is one query. A block is forgotten once it is added in, so the whole row of scores is never held.",
-    )
+    caption = "This is one query. A block is forgotten once it is added in, so the whole row of scores is never held."
+    sheet.note(400, 384, caption)
     return sheet.key(follow="the correction, exp(old m − new m)")
 
 
@@ -221,14 +196,8 @@ def speculative_decoding() -> Sheet:
     sheet.grid(350, 178, [verdicts], [pens], (100, 26), ["is u < p / q?"])
     sheet.arrow(sheet.box(110, 72, "draft: one pass each", LEARNT, 180, 40), (256, 72))
     sheet.arrow(sheet.box(110, 113, "target: one pass for all", LEARNT, 180), (256, 113))
-    sheet.group(
-        16,
-        236,
-        784,
-        424,
-        "Replace the rejected token with a sample from the residual distribution",
-        FOCUS,
-    )
+    title = "Replace the rejected token with a sample from the residual distribution"
+    sheet.group(16, 236, 784, 424, title, FOCUS)
     sheet.arrow((400 + 100 * kept, 204), (400 + 100 * kept, 236), colour=FOCUS.edge, width=2.5)
     rest = np.maximum(target - draft, 0)
     panels = {"target": target, "draft": draft, "positive part, renormalized": rest / rest.sum()}
@@ -317,11 +286,8 @@ def adamw_step() -> Sheet:
         sheet.note(x, 302, name)
     for row, words in enumerate(("moves by lr", "moves by lr too", "hardly moves")):
         sheet.note(590, 329 + 26 * row, words, "left")
-    sheet.note(
-        400,
-        418,
-        "The scale of a gradient cancels. The update is large if the gradient keeps its sign from step to step.",
-    )
+    caption = "The scale of a gradient cancels. The update is large if the gradient keeps its sign from step to step."
+    sheet.note(400, 418, caption)
     return sheet.key(follow="the W in AdamW: decoupled weight decay")
 
 

@@ -60,11 +60,10 @@ def activation_patching() -> Sheet:
     sheet.note(140, 392, "0: predicts C")
     sheet.note(660, 392, "1: predicts B")
     sheet.note(140 + 520 * effect, 392, f"effect = {effect:g} of the gap", kind=FOCUS)
-    sheet.note(
-        400,
-        422,
-        "Each small box is a head's output. m is the logit of B minus the logit of C, at the last position.",
+    caption = (
+        "Each small box is a head's output. m is the logit of B minus the logit of C, at the last position."
     )
+    sheet.note(400, 422, caption)
     return sheet.key(follow="recorded in the clean run and patched in; later layers are computed from it")
 
 
@@ -88,18 +87,14 @@ def logit_lens() -> Sheet:
         y = sheet.dot(x, 208 if last else 128, radius=4)[1]
         sheet.text(x - 10, y, f"`hidden_states[{depth}]`", "right", size=12)
         sheet.note(x, 356, "the model's own output" if last else "if it stopped here")
-    sheet.note(
-        400,
-        384,
-        "The same weights read every depth. The last of hidden_states is taken after ln_f. The numbers are invented.",
-    )
+    caption = "The same weights read every depth. The last of hidden_states is taken after ln_f."
+    sheet.note(400, 384, f"{caption} The numbers are invented.")
     return sheet.key(follow="the most probable token at that depth")
 
 
 def linear_attention_state() -> Sheet:
-    sheet = Sheet(
-        "Linear attention: the same outputs from a T × T matrix, or from a state of fixed size", 500
-    )
+    title = "Linear attention: the same outputs from a T × T matrix, or from a state of fixed size"
+    sheet = Sheet(title, 500)
     q, k = np.array([[1, 1], [1, 3], [2, 1]]), np.array([[2, 1], [1, 3], [1, 1]])
     v, cell = np.array([[3, 0], [0, 3], [6, 3]]), (36, 24)
     matches = np.tril(q @ k.T)
@@ -144,9 +139,8 @@ def linear_attention_state() -> Sheet:
 def parallel_scan() -> Sheet:
     sheet = Sheet("A parallel scan: eight steps of h ← a h + b in three rounds", 470)
     a, b = np.array([1, 0.5, 1, 0.5, 1, 1, 0.5, 1]), np.array([8.0, 4, 2, 3, 1, 3, 4, 1])
-    sheet.note(
-        16, 50, "Each box holds a pair (a, b) that stands for a range of steps. h starts at 0.", "left"
-    )
+    caption = "Each box holds a pair (a, b) that stands for a range of steps. h starts at 0."
+    sheet.note(16, 50, caption, "left")
     for level in range(4):
         y, reach = 94 + 94 * level, 2**level
         sheet.note(16, y, f"round {level}:\n{reach // 2} back" if level else "start", "left")
@@ -233,12 +227,8 @@ def lora_adapter() -> Sheet:
     sheet.text(490, 322, "@", size=15)
     width, rank = 768, 8
     learnt, whole = 2 * width * rank, width**2
-    sheet.note(
-        400,
-        420,
-        f"With in = out = {width} and a rank of {rank}, "
-        f"A and B hold {learnt:,} weights: {learnt / whole:.0%} of W's {whole:,}.",
-    )
+    share = f"A and B hold {learnt:,} weights: {learnt / whole:.0%} of W's {whole:,}."
+    sheet.note(400, 420, f"With in = out = {width} and a rank of {rank}, {share}")
     return sheet.key(hidden="frozen")
 
 
@@ -255,10 +245,8 @@ def answer_only_loss() -> Sheet:
         sheet.grid(110, top, [inputs + ["pad"] * spare], kinds, (80, 26), [f"inputs[{row}]"])
         kinds = [[HIDDEN if target == "−100" else FOCUS for target in targets]]
         sheet.grid(110, top + 62, [targets], kinds, (80, 26), [f"targets[{row}]"])
-        for start, end, name in (
-            (0, len(prompt), "the prompt"),
-            (len(prompt), len(inputs), "the answer so far"),
-        ):
+        spans = {"the prompt": (0, len(prompt)), "the answer so far": (len(prompt), len(inputs))}
+        for name, (start, end) in spans.items():
             left, right = 113 + 80 * start, 107 + 80 * end
             sheet.line((left, top - 4), (left, top - 9), (right, top - 9), (right, top - 4), colour=FAINT)
             sheet.note((left + right) / 2, top - 20, name)
@@ -317,12 +305,7 @@ def preference_pairs() -> Sheet:
 def policy_gradient() -> Sheet:
     sheet = Sheet("Policy gradient: make an answer more probable if it beats the others in its group", 420)
     groups = {"7 2 5": ["2 7 5", "2 5 7", "5 2 7", "2 5 5"], "9 4": ["4 9"] * 4}
-    for x, words in (
-        (220, "1. sample"),
-        (350, "2. reward"),
-        (510, "3. advantage"),
-        (680, "4. push to be"),
-    ):
+    for x, words in {220: "1. sample", 350: "2. reward", 510: "3. advantage", 680: "4. push to be"}.items():
         sheet.heading(x, 58, words)
     for index, (prompt, answers) in enumerate(groups.items()):
         top = 78 + 124 * index

@@ -18,14 +18,12 @@ def llama_changes() -> Sheet:
         sheet.group(left, 122, left + 374, 412, f"{title} block", FIXED)
         below = sheet.box(stream, 442, inputs, kind, 230)
         for bottom, norm, layer in ((384, *layers[:2]), (256, *layers[2:])):
-            boxes = (
-                sheet.box(branch, bottom, norm, kind, 150),
-                sheet.box(branch, bottom - 56, layer, kind, 150, 44),
-            )
+            norm_box = sheet.box(branch, bottom, norm, kind, 150)
+            layer_box = sheet.box(branch, bottom - 56, layer, kind, 150, 44)
             add = sheet.circle(stream, bottom - 96, "+")
             sheet.arrow(below, add, width=2.5)
-            sheet.chain(sheet.dot(stream, bottom), *boxes)
-            sheet.arrow(boxes[1], (branch, add.y), add)
+            sheet.chain(sheet.dot(stream, bottom), norm_box, layer_box)
+            sheet.arrow(layer_box, (branch, add.y), add)
             below = add
         final = sheet.box(stream, 86, layers[0], kind, 150)
         sheet.arrow(below, final, width=2.5)
@@ -35,36 +33,19 @@ def llama_changes() -> Sheet:
 
 def rms_norm() -> Sheet:
     sheet = Sheet("RMSNorm rescales a vector, but does not center it", 250)
-    rows = (
-        (
-            96,
-            "LayerNorm",
-            [-3, 3],
-            "subtract\nthe mean, 4",
-            "divide by the\ndeviation, 3",
-            [-1, 1],
-            "× gain\n+ bias",
-        ),
-        (
-            196,
-            "RMSNorm",
-            None,
-            "",
-            "divide by the root mean square,\n√((1 + 49) / 2) = 5",
-            [0.2, 1.4],
-            "× gain",
-        ),
-    )
-    for y, name, centered, subtract, divide, result, affine in rows:
-        sheet.heading(16, y, name, "left")
-        current = sheet.numbers(120, y - 13, [[1, 7]])
-        if centered:
-            following = sheet.numbers(320, y - 13, [centered])
-            sheet.arrow(current, following, label=subtract)
-            current = following
-        following = sheet.numbers(540, y - 13, [result], kind=DATA if centered else FOCUS)
-        sheet.arrow(current, following, label=divide)
-        sheet.arrow(following, sheet.box(724, y, affine, LEARNT, 100, 44))
+    sheet.heading(16, 96, "LayerNorm", "left")
+    x = sheet.numbers(120, 83, [[1, 7]])
+    centered = sheet.numbers(320, 83, [[-3, 3]])
+    sheet.arrow(x, centered, label="subtract\nthe mean, 4")
+    normalized = sheet.numbers(540, 83, [[-1, 1]])
+    sheet.arrow(centered, normalized, label="divide by the\ndeviation, 3")
+    sheet.arrow(normalized, sheet.box(724, 96, "× gain\n+ bias", LEARNT, 100, 44))
+
+    sheet.heading(16, 196, "RMSNorm", "left")
+    x = sheet.numbers(120, 183, [[1, 7]])
+    normalized = sheet.numbers(540, 183, [[0.2, 1.4]], kind=FOCUS)
+    sheet.arrow(x, normalized, label="divide by the root mean square,\n√((1 + 49) / 2) = 5")
+    sheet.arrow(normalized, sheet.box(724, 196, "× gain", LEARNT, 100, 44))
     return sheet.key(follow="the same direction as the input")
 
 
@@ -130,9 +111,8 @@ def llama_attention() -> Sheet:
         sheet.arrow(current, attend.left(y - 170))
     sheet.note(322, 62, "the first position is S − T")
     sheet.arrow(attend, sheet.box(750, 170, "`output`", LEARNT, 72))
-    sheet.note(
-        400, 302, "T new tokens, S tokens in all, H query heads, G key-value heads, and heads of size d"
-    )
+    caption = "T new tokens, S tokens in all, H query heads, G key-value heads, and heads of size d"
+    sheet.note(400, 302, caption)
     return sheet.key(follow="returned, and passed back as the next call's past")
 
 
@@ -232,9 +212,8 @@ def dense_retrieval() -> Sheet:
         sheet.arrow(embedding, (730, y), product)
     sheet.line((172, 118), (172, 174), colour=FAINT, dashed=True)
     sheet.note(180, 146, "the same weights", "left")
-    sheet.note(
-        400, 254, "Each passage is encoded once, in advance. Only the question is encoded during a search."
-    )
+    caption = "Each passage is encoded once, in advance. Only the question is encoded during a search."
+    sheet.note(400, 254, caption)
     return sheet.key(follow="the cosine similarity")
 
 
@@ -252,16 +231,14 @@ def cluster_bootstrap() -> Sheet:
         sheet.arrow((540, top + 13), sheet.box(660, top + 13, mean, FOCUS if index else DATA, 130))
     sheet.note(660, 48, "mean score")
     sheet.line((16, 103), (784, 103), colour=FAINT, dashed=True)
-    sheet.note(
-        400, 276, "Repeat this thousands of times. The middle 95% of the means is the confidence interval."
-    )
+    caption = "Repeat this thousands of times. The middle 95% of the means is the confidence interval."
+    sheet.note(400, 276, caption)
     return sheet.key(follow="how the mean could vary with another test set")
 
 
 def sign_flips() -> Sheet:
-    sheet = Sheet(
-        "The sign-flip test: if signs were arbitrary, how often would the mean be this far from 0?", 270
-    )
+    title = "The sign-flip test: if signs were arbitrary, how often would the mean be this far from 0?"
+    sheet = Sheet(title, 270)
     differences = [3, 2, -1]
     columns = [[a * 3, b * 2, -c] for a in (1, -1) for b in (1, -1) for c in (1, -1)]
     kinds = [FOCUS if abs(sum(column)) >= sum(differences) else DATA for column in columns]
@@ -284,10 +261,8 @@ def memory_and_compute() -> Sheet:
     )
     for top, (title, arithmetic) in zip((62, 180), passes, strict=True):
         sheet.heading(16, top, title, "left")
-        for y, name, milliseconds in (
-            (top + 20, "read the weights", 27),
-            (top + 54, "arithmetic", arithmetic),
-        ):
+        bars = (top + 20, "read the weights", 27), (top + 54, "arithmetic", arithmetic)
+        for y, name, milliseconds in bars:
             kind = FOCUS if milliseconds == max(27, arithmetic) else DATA
             sheet.grid(150, y, [[""]], kind, (10 * milliseconds, 26), rows=[name])
             sheet.text(160 + 10 * milliseconds, y + 13, f"{milliseconds} ms", "left")
