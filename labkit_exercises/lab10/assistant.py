@@ -33,47 +33,36 @@ def chat_labels(ids: list[int], assistant: int, end: int) -> list[int]:
     return labels
 
 
-def _labelled(keep: Callable[[list[int], int, int, int, bool], bool]) -> Callable[..., list[int]]:
-    """Return an answer that labels position i if `keep(ids, i, assistant, end, whether it should)`."""
-
-    def answer(ids: list[int], assistant: int, end: int) -> list[int]:
-        right = chat_labels(ids, assistant, end)
-        return [
-            t if keep(ids, i, assistant, end, right[i] != IGNORED) else IGNORED for i, t in enumerate(ids)
-        ]
-
-    return answer
+def _labelled(keep: Callable[..., bool], ids: list[int], assistant: int, end: int) -> list[int]:
+    """Label position i if `keep(ids, i, assistant, end, whether it should have a label)`."""
+    right = chat_labels(ids, assistant, end)
+    return [t if keep(ids, i, assistant, end, right[i] != IGNORED) else IGNORED for i, t in enumerate(ids)]
 
 
+LABEL_MISTAKES = LABEL_FEEDBACK.mistakes(
+    nothing_masked=lambda ids, a, e: ids,
+    mask_inverted=partial(_labelled, lambda ids, i, a, e, right: not right),
+    end_masked=partial(_labelled, lambda ids, i, a, e, right: right and ids[i] != e),
+    start_kept=partial(_labelled, lambda ids, i, a, e, right: right or ids[i] == a),
+    first_message_only=partial(_labelled, lambda ids, i, a, e, right: right and e not in ids[:i]),
+    last_message_only=partial(_labelled, lambda ids, i, a, e, right: right and a not in ids[i:]),
+    never_masked_again=partial(_labelled, lambda ids, i, a, e, right: a in ids[:i]),
+    unfinished_masked=partial(_labelled, lambda ids, i, a, e, right: right and e in ids[i:]),
+    labels_shifted=[lambda *case: chat_labels(*case)[1:], lambda *case: [*chat_labels(*case)[1:], IGNORED]],
+    masked_with_zero=lambda *case: [max(label, 0) for label in chat_labels(*case)],
+)
+LABEL_CASES = [
+    ([90, 5, 6, 91, 7, 8, 93], 91, 93),
+    ([90, 5, 91, 7, 0, 93, 92, 7, 4, 91, 4, 93, 90, 6, 91, 5, 5, 93, 90, 8], 91, 93),
+    ([9, 4, 2, 8, 1, 9, 5, 2, 6, 7], 2, 1),
+    ([9, 4, 2, 1, 2, 3, 1, 9, 3, 2], 2, 1),
+    ([9, 4, 5], 2, 1),
+]
 CHAT_LABELS = Exercise(
     "chat-labels",
     "function (ids: list, assistant, end) -> a list of labels, as long as ids",
     chat_labels,
-    Cases(
-        [
-            ([90, 5, 6, 91, 7, 8, 93], 91, 93),
-            ([90, 5, 91, 7, 0, 93, 92, 7, 4, 91, 4, 93, 90, 6, 91, 5, 5, 93, 90, 8], 91, 93),
-            ([9, 4, 2, 8, 1, 9, 5, 2, 6, 7], 2, 1),
-            ([9, 4, 2, 1, 2, 3, 1, 9, 3, 2], 2, 1),
-            ([9, 4, 5], 2, 1),
-        ],
-        LABEL_FEEDBACK.mistakes(
-            nothing_masked=lambda ids, a, e: ids,
-            mask_inverted=_labelled(lambda ids, i, a, e, right: not right),
-            end_masked=_labelled(lambda ids, i, a, e, right: right and ids[i] != e),
-            start_kept=_labelled(lambda ids, i, a, e, right: right or ids[i] == a),
-            first_message_only=_labelled(lambda ids, i, a, e, right: right and e not in ids[:i]),
-            last_message_only=_labelled(lambda ids, i, a, e, right: right and a not in ids[i:]),
-            never_masked_again=_labelled(lambda ids, i, a, e, right: a in ids[:i]),
-            unfinished_masked=_labelled(lambda ids, i, a, e, right: right and e in ids[i:]),
-            labels_shifted=[
-                lambda *case: chat_labels(*case)[1:],
-                lambda *case: [*chat_labels(*case)[1:], IGNORED],
-            ],
-            masked_with_zero=lambda *case: [max(label, 0) for label in chat_labels(*case)],
-        ),
-        returns="the labels",
-    ),
+    Cases(LABEL_CASES, LABEL_MISTAKES, returns="the labels"),
 )
 
 LOOP_FEEDBACK = Feedback(
@@ -155,9 +144,8 @@ class _Turn:
         except (_Endless, Failure):
             if len(self.prompts) <= MOST_PROMPTS:
                 raise
-            raise LOOP_FEEDBACK.failure(
-                "no_limit" if self.script[-1] != REPLY else "continues_after_reply"
-            ) from None
+            key = "continues_after_reply" if self.script[-1] == REPLY else "no_limit"
+            raise LOOP_FEEDBACK.failure(key) from None
         if history != HISTORY:
             raise LOOP_FEEDBACK.failure("history_changed")
         if not isinstance(new, list | tuple) or not all(isinstance(message, dict) for message in new):
@@ -183,8 +171,7 @@ def _check_turn(trial: Trial, calls: list[Message], values: list[int], limit: in
         wrong_messages=roles != wanted_roles,
         result_changed=[m.get("content") for m in new] != [m.get("content") for m in wanted],
     )
-    if key:
-        raise LOOP_FEEDBACK.failure(key, got=roles, wanted=wanted_roles)
+    LOOP_FEEDBACK.stop(key, got=roles, wanted=wanted_roles)
     for step, prompt in enumerate(turn.prompts):
         if prompt != HISTORY + new[: 2 * step]:
             raise LOOP_FEEDBACK.failure("history_not_passed", got=len(prompt), wanted=len(HISTORY) + 2 * step)

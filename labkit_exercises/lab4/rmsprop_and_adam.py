@@ -1,17 +1,31 @@
 """The exercises `rmsprop-update` and `adam-update`: one step of each optimizer, on one tensor."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from labkit.checks import Cases, Exercise, Failure, Mistake, Trial, close
+from labkit.checks import Cases, Exercise, Trial, close
+from labkit_exercises.shared.feedback import Feedback
 
 EPSILON = 1e-8
 Results = tuple[Tensor, ...]
-ROOT_MISSED = "You divide by the mean square, not by its square root."
-UNCORRECTED = "A running average that started at 0 is used as it is. Both need bias correction."
+FEEDBACK = Feedback(
+    shares_swapped="Your running average forgets almost everything at each step. Which term does beta multiply?",
+    root_missed="You divide by the mean square, not by its square root.",
+    old_average="You divide by the running average from before this gradient, which is 0 at the first step.",
+    wrong_sign="The caller subtracts the direction, so it should have the gradient's sign.",
+    no_bias_correction="A running average that started at 0 is used as it is. Both need bias correction.",
+    step_ignored="You use the first step's bias correction at every step.",
+    off_by_one="You use the next step's correction. `step` counts from 1.",
+    correction_stored="The direction is right, but you return the corrected averages, so the next step would correct "
+    "them again.",
+    no_epsilon="A weight whose gradient is 0 gets NaN. What do you divide it by?",
+    epsilon_misplaced="Only tiny gradients give the wrong step. Is epsilon 1e-8, and added outside the square root?",
+    off_spec=["epsilon_misplaced"],
+)
 
 
 def rmsprop_update(gradient: Tensor, square: Tensor, beta: float) -> Results:
@@ -19,34 +33,18 @@ def rmsprop_update(gradient: Tensor, square: Tensor, beta: float) -> Results:
     return gradient / (square.sqrt() + EPSILON), square
 
 
-def _rmsprop_with(direction: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Callable[..., Results]:
-    """Return RMSprop with another direction, computed from the gradient and the old and new mean squares."""
-
-    def update(gradient: Tensor, old: Tensor, beta: float) -> Results:
-        new = rmsprop_update(gradient, old, beta)[1]
-        return direction(gradient, old, new), new
-
-    return update
+def _rmsprop_with(direction: Callable, gradient: Tensor, old: Tensor, beta: float) -> Results:
+    """Run RMSprop with another direction, computed from the gradient and the old and new mean squares."""
+    _, new = rmsprop_update(gradient, old, beta)
+    return direction(gradient, old, new), new
 
 
-RMSPROP_MISTAKES = [
-    Mistake(
-        "shares_swapped",
-        lambda g, v, beta: rmsprop_update(g, v, 1 - beta),
-        "Your running average forgets almost everything at each step. Which term does beta multiply?",
-    ),
-    Mistake("root_missed", _rmsprop_with(lambda g, _, new: g / new), ROOT_MISSED),
-    Mistake(
-        "old_average",
-        _rmsprop_with(lambda g, old, _: g / old.sqrt()),
-        "You divide by the running average from before this gradient, which is 0 at the first step.",
-    ),
-    Mistake(
-        "wrong_sign",
-        _rmsprop_with(lambda g, _, new: -g / new.sqrt()),
-        "The caller subtracts the direction, so it should have the gradient's sign.",
-    ),
-]
+RMSPROP_MISTAKES = FEEDBACK.mistakes(
+    shares_swapped=lambda g, v, beta: rmsprop_update(g, v, 1 - beta),
+    root_missed=partial(_rmsprop_with, lambda g, old, new: g / new),
+    old_average=partial(_rmsprop_with, lambda g, old, new: g / old.sqrt()),
+    wrong_sign=partial(_rmsprop_with, lambda g, old, new: -g / new.sqrt()),
+)
 
 
 def adam_update(
@@ -62,26 +60,17 @@ def _adam_with(change: Callable[..., Results]) -> Callable[..., Results]:
     return lambda g, m, v, t, b1, b2: change(*adam_update(g, m, v, t, b1, b2), 1 - b1**t, 1 - b2**t)
 
 
-def _adam_at(step: Callable[[int], int]) -> Callable[..., Results]:
-    """Return Adam with the bias correction of another step."""
-    return lambda g, m, v, t, *betas: adam_update(g, m, v, step(t), *betas)
-
-
-ADAM_MISTAKES = [
-    Mistake("no_bias_correction", _adam_at(lambda _: 10**6), UNCORRECTED),
-    Mistake("no_bias_correction", _adam_with(lambda d, m, v, c1, _: (d * c1, m, v)), UNCORRECTED),
-    Mistake("no_bias_correction", _adam_with(lambda d, m, v, _, c2: (d / c2**0.5, m, v)), UNCORRECTED),
-    Mistake("step_ignored", _adam_at(lambda _: 1), "You use the first step's bias correction at every step."),
-    Mistake(
-        "off_by_one", _adam_at(lambda t: t + 1), "You use the next step's correction. `step` counts from 1."
-    ),
-    Mistake(
-        "correction_stored",
-        _adam_with(lambda d, m, v, c1, c2: (d, m / c1, v / c2)),
-        "The direction is right, but you return the corrected averages, so the next step would correct them again.",
-    ),
-    Mistake("root_missed", _adam_with(lambda d, m, v, _, c2: (d / (v / c2).sqrt(), m, v)), ROOT_MISSED),
-]
+ADAM_MISTAKES = FEEDBACK.mistakes(
+    no_bias_correction=[
+        _adam_with(lambda d, m, v, c1, c2: (d * c1 / c2**0.5, m, v)),
+        _adam_with(lambda d, m, v, c1, c2: (d * c1, m, v)),
+        _adam_with(lambda d, m, v, c1, c2: (d / c2**0.5, m, v)),
+    ],
+    step_ignored=lambda g, m, v, t, *betas: adam_update(g, m, v, 1, *betas),
+    off_by_one=lambda g, m, v, t, *betas: adam_update(g, m, v, t + 1, *betas),
+    correction_stored=_adam_with(lambda d, m, v, c1, c2: (d, m / c1, v / c2)),
+    root_missed=_adam_with(lambda d, m, v, c1, c2: (d / (v / c2).sqrt(), m, v)),
+)
 
 
 def _check_epsilon(trial: Trial, factors: Sequence[float], *others: Any) -> None:
@@ -89,12 +78,11 @@ def _check_epsilon(trial: Trial, factors: Sequence[float], *others: Any) -> None
     gradient = torch.tensor([0, 3e-5, -5e-5, 1e-11])
     direction = trial.call(trial.answer, gradient, *others)[0]
     if not direction.isfinite().all():
-        raise Failure("no_epsilon", "A weight whose gradient is 0 gets NaN. What do you divide it by?")
+        raise FEEDBACK.failure("no_epsilon")
     expected = trial.reference(gradient, *others)[0]
     has_epsilon = any(close(direction[3], factor * expected[3], 0.02) for factor in factors)
     if not trial.mistaken and not (has_epsilon and close(direction[:3], expected[:3], 0.02)):
-        text = "Only tiny gradients give the wrong step. Is epsilon 1e-8, and added outside the square root?"
-        trial.off_spec("epsilon_misplaced", text)
+        FEEDBACK.report(trial, "epsilon_misplaced")
 
 
 def _probe_rmsprop(trial: Trial) -> None:

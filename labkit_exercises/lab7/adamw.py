@@ -111,29 +111,34 @@ class State(NamedTuple):
     decay: float
 
 
-def _decayed(s: State, update: Tensor) -> Tensor:
-    return s.p * (1 - s.lr * s.decay) - s.lr * update
+# A step has six stages. Every variant, right or wrong, replaces some of them.
+Stages = dict[str, Callable[..., Any]]
 
 
 def _correction(s: State) -> float:
     return (1 - s.b2**s.t) ** 0.5 / (1 - s.b1**s.t)
 
 
-def _counting(count: Callable[[State], int]) -> "Stages":
+def _counting(count: Callable[[State], int]) -> Stages:
     return {"corrections": lambda s: (1 - s.b1 ** count(s), 1 - s.b2 ** count(s))}
 
 
-# A step has six stages. Every variant, right or wrong, replaces some of them.
-Stages = dict[str, Callable[..., Any]]
-RIGHT: Stages = {
+def _shrinking(fraction: Callable[[State], float]) -> list[Stages]:
+    """Return the two ways to shrink a parameter by this fraction: before its update, and after it."""
+    return [
+        {"move": lambda s, update: s.p * (1 - fraction(s)) - s.lr * update},
+        {"move": lambda s, update: (s.p - s.lr * update) * (1 - fraction(s))},
+    ]
+
+
+DECAY_BEFORE, DECAY_AFTER = _shrinking(lambda s: s.lr * s.decay)
+RIGHT: Stages = DECAY_BEFORE | {
     "gradient": lambda s: s.g,
     "averages": lambda s: (s.g.lerp(s.m, s.b1), s.g.square().lerp(s.v, s.b2)),
     "kept": lambda s, corrected: (s.m, s.v),
     "corrections": lambda s: (1 - s.b1**s.t, 1 - s.b2**s.t),
     "direction": lambda s, m, v: m / (v.sqrt() + s.eps),
-    "move": _decayed,
 }
-DECAY_AFTER: Stages = {"move": lambda s, u: (s.p - s.lr * u) * (1 - s.lr * s.decay)}
 DECAY_ONLY: Stages = {"direction": lambda s, m, v: 0}
 NO_DECAY: Stages = {"move": lambda s, u: s.p - s.lr * u}
 L2: Stages = {"gradient": lambda s: s.g + s.decay * s.p}
@@ -183,28 +188,17 @@ UPDATE_MISTAKES: dict[str, list[Stages]] = {
     "rate_compounds": [{"direction": lambda s, m, v: _correction(s) ** s.position * m / (v.sqrt() + s.eps)}],
     "root_missed": [{"direction": lambda s, m, v: m / (v + s.eps)}],
     "halved_not_rooted": [{"direction": lambda s, m, v: m / (v / 2 + s.eps)}],
-    "weight_counted_twice": [
-        {"move": lambda s, u, sign=sign: s.p + sign * _decayed(s, u)} for sign in (1, -1)
-    ],
+    "weight_counted_twice": [{"move": lambda s, u, n=n: s.p + n * RIGHT["move"](s, u)} for n in (1, -1)],
     "no_momentum": [{"direction": lambda s, m, v: s.g / (v.sqrt() + s.eps)}],
     "wrong_sign": [{"direction": lambda s, m, v: -m / (v.sqrt() + s.eps)}],
 }
 DECAY_MISTAKES: dict[str, list[Stages]] = {
     "l2_not_decoupled": [L2 | NO_DECAY, L2],
     "no_weight_decay": [NO_DECAY],
-    "decay_not_scaled": [
-        {"move": lambda s, u: s.p * (1 - s.decay) - s.lr * u},
-        {"move": lambda s, u: (s.p - s.lr * u) * (1 - s.decay)},
-    ],
-    "decay_sign": [
-        {"move": lambda s, u: s.p * (1 + s.lr * s.decay) - s.lr * u},
-        {"move": lambda s, u: (s.p - s.lr * u) * (1 + s.lr * s.decay)},
-    ],
-    "decay_corrected": [
-        {"move": lambda s, u: s.p * (1 - s.lr * _correction(s) * s.decay) - s.lr * u},
-        {"move": lambda s, u: (s.p - s.lr * u) * (1 - s.lr * _correction(s) * s.decay)},
-        {"move": lambda s, u: s.p * (1 - s.lr / (1 - s.b1**s.t) * s.decay) - s.lr * u},
-    ],
+    "decay_not_scaled": _shrinking(lambda s: s.decay),
+    "decay_sign": _shrinking(lambda s: -s.lr * s.decay),
+    "decay_corrected": _shrinking(lambda s: s.lr * _correction(s) * s.decay)
+    + _shrinking(lambda s: s.lr / (1 - s.b1**s.t) * s.decay),
 }
 EPS_MISTAKES: dict[str, list[Stages]] = {
     "eps_inside_root": [

@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 from labkit.checks import Exercise, Failure, Trial
@@ -13,7 +13,7 @@ from labkit.data.byte_pairs import Pair
 from labkit.fast.merges import quick_merges
 from labkit_exercises.lab7 import bpe_steps as steps
 from labkit_exercises.lab7.bpe_steps import Tokens
-from labkit_exercises.shared.feedback import Feedback, wrong_return
+from labkit_exercises.shared.feedback import Feedback, first, wrong_return
 
 Words = Mapping[bytes, int]
 Count = Callable[[steps.Words], Mapping[Pair, int]]
@@ -169,23 +169,22 @@ def _symptom(runs: Runs) -> str:
     replays = [list(zip(merges, Rule().replay(words, merges), strict=False)) for words, merges in runs]
     choices = [choice for replay in replays for choice in replay]
     starts_well = all(c.get(pair) == max(c.values()) for replay in replays for pair, c in replay[:1])
-    symptoms = {
-        "ints_for_bytes__zeros": all(not any(token) for _, token in made),
-        "end_of_word_mark": any(set(token) - set(b"".join(words)) for words, token in strays),
-        "across_words": bool(strays),
-        "counted_once": all(len(token) == 2 for _, token in made),
-        "counts_unused": all(counts and pair == max(counts) for pair, counts in choices),
-        "stale_counts": starts_well and any(pair not in counts for pair, counts in choices),
-    }
-    return next((key for key, is_seen in symptoms.items() if is_seen), "not_most_frequent")
+    return first(
+        ints_for_bytes__zeros=all(not any(token) for _, token in made),
+        end_of_word_mark=any(set(token) - set(b"".join(words)) for words, token in strays),
+        across_words=strays,
+        counted_once=all(len(token) == 2 for _, token in made),
+        counts_unused=all(counts and pair == max(counts) for pair, counts in choices),
+        stale_counts=starts_well and any(pair not in counts for pair, counts in choices),
+        not_most_frequent=True,
+    )
 
 
 def _diagnose(runs: Runs) -> Failure:
     for rule, tag, text in WRONG:
         if not rule.objection(runs) or not replace(rule, overwrites=True).objection(runs):
             return Failure(tag, text)
-    tag, hint = FEEDBACK.finding(_symptom(runs))
-    return Failure(tag, f"{Rule().objection(runs)} {hint}")
+    return FEEDBACK.failure(_symptom(runs), seen=Rule().objection(runs))
 
 
 def _check_ending(trial: Trial, rule: Rule) -> None:
@@ -201,8 +200,14 @@ def _check_ending(trial: Trial, rule: Rule) -> None:
         FEEDBACK.report(trial, "stops_too_soon", "warning")
 
 
-def _has_whole_word(words: Words, merges: list[Pair]) -> bool:
-    return any(len(reduce(steps.merge_pair, merges, steps.split_bytes(word))) == 1 for word in words)
+def _ends_at_first_word(words: Words, merges: list[Pair]) -> bool:
+    """Return whether the last of these merges is the first after which some word is one token."""
+    split = [steps.split_bytes(word) for word in words]
+    for pair in merges:
+        if 1 in map(len, split):
+            return False
+        split = [steps.merge_pair(tokens, pair) for tokens in split]
+    return 1 in map(len, split)
 
 
 def _probe(trial: Trial) -> None:
@@ -212,12 +217,8 @@ def _probe(trial: Trial) -> None:
     if rule is None:
         raise _diagnose(runs)
     miscounted = [(*run, n) for run, (_, n) in zip(runs, cases, strict=True) if len(run[1]) != n]
-    if any(merges for _, merges, _ in miscounted) and all(
-        len(merges) < n
-        and _has_whole_word(words, merges)
-        and not (merges and _has_whole_word(words, merges[:-1]))
-        for words, merges, n in miscounted
-    ):
+    is_cut_short = (len(merges) < n and _ends_at_first_word(words, merges) for words, merges, n in miscounted)
+    if any(merges for _, merges, _ in miscounted) and all(is_cut_short):
         raise FEEDBACK.failure("stops_at_first_word")
     for words, merges, n in miscounted:
         raise FEEDBACK.failure("wrong_number", n=n, words=words, count=len(merges))

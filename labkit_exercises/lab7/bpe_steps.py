@@ -7,14 +7,12 @@ from itertools import pairwise
 from typing import Any
 
 from labkit.checks import Cases, Exercise, Trial, probes
-from labkit.checks.arguments import describe
 from labkit.data.byte_pairs import Pair
-from labkit_exercises.shared.feedback import Feedback
+from labkit_exercises.shared.feedback import Feedback, wrong_return
 
 Tokens = tuple[bytes, ...]
 Words = Mapping[Tokens, int]
 FEEDBACK = Feedback(
-    wrong_return__counts="It returned {result}, but should return a dictionary.",
     word_counts_ignored="Every word counts once, however often it occurs. What are the dictionary's values for?",
     once_per_word="A pair that occurs twice in one word is counted only once there.",
     last_pair_missed="The last pair of each word is never counted. Where does your loop stop?",
@@ -90,7 +88,7 @@ COUNT_MISTAKES = FEEDBACK.mistakes(
 
 def _read_counts(result: Any, _: Words) -> dict:
     if not isinstance(result, Mapping):
-        raise FEEDBACK.failure("wrong_return__counts", result=describe(result))
+        raise wrong_return(result, "a dictionary")
     return dict(result)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from labkit.checks import Exercise, Trial, difference, probes
 from labkit.checks.arguments import copy_data, describe
-from labkit_exercises.shared.feedback import Feedback, compare, wrong_return
+from labkit_exercises.shared.feedback import Feedback, compare, first, wrong_return
 
 Pair = tuple[Tensor, Tensor]
 FEEDBACK = Feedback(
@@ -78,10 +79,8 @@ def _check_mask(trial: Trial, mask: Any, old: int, new: int) -> bool:
         diagonal_masked=ones.tril(old - 1),
         mask_flipped=ones.triu(old),
     )
-    otherwise = FEEDBACK.finding(
-        "future_leak" if mask.triu(old + 1).any() else "past_masked", old=old, new=new
-    )
-    return compare(trial, mask, ones.tril(old), mistakes, otherwise)
+    key = "future_leak" if mask.triu(old + 1).any() else "past_masked"
+    return compare(trial, mask, ones.tril(old), mistakes, FEEDBACK.finding(key, old=old, new=new))
 
 
 def _try_attention(trial: Trial, old: int, new: int, groups: int) -> None:
@@ -95,9 +94,8 @@ def _try_attention(trial: Trial, old: int, new: int, groups: int) -> None:
         calls.append(((q, keys, values), mask))
         return context.clone()
 
-    output, pair = _two(
-        trial.call(trial.answer, q, k, v, past, attend), "the context and a pair (keys, values)"
-    )
+    result = trial.call(trial.answer, q, k, v, past, attend)
+    output, pair = _two(result, "the context and a pair (keys, values)")
     if len(calls) != 1:
         raise FEEDBACK.failure("part_not_used", count=len(calls))
     mistakes = FEEDBACK.mistakes(
@@ -212,14 +210,13 @@ def _try_generate(trial: Trial, prompt: Tensor, length: int) -> bool:
     if not torch.is_tensor(ids) or ids.is_floating_point():
         raise wrong_return(ids, "a tensor of ids")
     later = model.calls[1:]
-    if any(not old and new > prompt.size(1) for old, new in later):
-        raise FEEDBACK.failure("cache_ignored__loop")
-    if any(old and new > 1 for old, new in later):
-        raise FEEDBACK.failure("text_read_again")
-    if any(old != sum(before) for before, (old, _) in zip(model.calls, later, strict=False)):
-        raise FEEDBACK.failure("stale_cache")
-    if model.calls and model.calls[0][1] != prompt.size(1):
-        raise FEEDBACK.failure("prompt_skipped")
+    key = first(
+        cache_ignored__loop=any(not old and new > prompt.size(1) for old, new in later),
+        text_read_again=any(old and new > 1 for old, new in later),
+        stale_cache=any(old != sum(before) for before, (old, _) in pairwise(model.calls)),
+        prompt_skipped=model.calls and model.calls[0][1] != prompt.size(1),
+    )
+    FEEDBACK.stop(key)
     expected = generate(_SpyModel(), prompt, length, choose)
     probes.expect_shape(ids, expected.shape, "the prompt with its new tokens", [prompt, length])
     mistakes = FEEDBACK.mistakes(choose_ignored=generate(_SpyModel(), prompt, length, lambda x: x.argmax(-1)))

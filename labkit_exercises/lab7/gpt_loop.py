@@ -72,9 +72,8 @@ def _loss(fault: str, model: nn.Module, ids: Tensor) -> Tensor:
         logits = logits.reshape(len(logits), logits.size(2), -1).mT
     logits = logits.softmax(2) if fault == "softmax_before_ce" else logits
     loss_fn = F.nll_loss if fault == "no_log_softmax" else F.cross_entropy
-    return loss_fn(
-        logits.flatten(0, 1), targets.flatten(), reduction="sum" if fault == "sum_not_mean" else "mean"
-    )
+    reduction = "sum" if fault == "sum_not_mean" else "mean"
+    return loss_fn(logits.flatten(0, 1), targets.flatten(), reduction=reduction)
 
 
 def _loop(

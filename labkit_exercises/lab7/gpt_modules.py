@@ -79,9 +79,8 @@ def _expect_layers(module: nn.Module, **shapes: tuple[int, ...] | None) -> None:
     for name, shape in shapes.items():
         layer = getattr(module, name, None)
         if not isinstance(layer, nn.Module):
-            raise FEEDBACK.failure(
-                "unregistered_layers" if isinstance(layer, list) else "layer_names", name=name
-            )
+            key = "unregistered_layers" if isinstance(layer, list) else "layer_names"
+            raise FEEDBACK.failure(key, name=name)
         found = tuple(getattr(getattr(layer, "weight", None), "shape", ()))
         if shape and found != shape:
             raise FEEDBACK.failure("wrong_size", width=WIDTH, name=name, found=found, shape=shape)

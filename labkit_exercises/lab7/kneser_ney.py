@@ -7,14 +7,11 @@ from functools import partial
 from typing import Any
 
 from labkit.checks import Cases, Exercise, Trial
-from labkit.checks.arguments import describe
-from labkit_exercises.shared.feedback import Feedback
+from labkit_exercises.shared.feedback import Feedback, wrong_return
 
 Context = tuple[int, ...]
 Tables = Mapping[Context, Mapping[int, int]]
 FEEDBACK = Feedback(
-    wrong_return="It returned {result}, but should return a dictionary from each context, as a tuple, to a "
-    "dictionary of counts.",
     raw_lower_counts="Your shorter contexts count how often a token occurs. Kneser-Ney uses continuation counts "
     "there: after how many different tokens does it occur?",
     counted_from_the_top="Every order is counted from the longest n-grams. Each should come from the order above it.",
@@ -82,7 +79,7 @@ def _read_tables(tables: Any, *_: Any) -> Tables:
         isinstance(context, tuple) and isinstance(row, Mapping) for context, row in tables.items()
     ):
         return {context: dict(row) for context, row in tables.items()}
-    raise FEEDBACK.failure("wrong_return", result=describe(tables))
+    raise wrong_return(tables, "a dictionary from each context, as a tuple, to a dictionary of counts")
 
 
 # Each text's first tokens occur again later, so it does not matter how an answer treats the very start.

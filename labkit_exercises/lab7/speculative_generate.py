@@ -8,14 +8,14 @@ from torch import Tensor
 
 from labkit.checks import Exercise, Trial, difference
 from labkit.checks.arguments import describe
-from labkit_exercises.shared.feedback import Feedback, first
+from labkit_exercises.shared.feedback import Feedback, first, wrong_return
 
 # Each source has its own token ids, so a token shows where it came from.
 DRAFTED, TARGETED, REVIEWED = range(4), range(4, 8), range(8, 12)
 ACCEPTED = (2, 0, 4, 1, 3)
 PROMPT = [7, 1, 9, 4, 2, 6]
 FEEDBACK = Feedback(
-    wrong_return="It returned {result}, but should return a list of ids.",
+    wrong_return="It returned a list with tensors of shape (1,) in it, but should return a list of ids.",
     part_not_used="You never call the `review` that you are given.",
     argument_ignored="With `ahead` set to {ahead}, a round should sample that many draft tokens.",
     target_calls="You call `target` {count} times in a round. The speed-up comes from scoring all drafts in one call.",
@@ -102,9 +102,8 @@ class _Spies:
 
     def review(self, guesses: list[int], draft: Tensor, target: Tensor, coins: Tensor) -> tuple[int, Tensor]:
         if not all(map(torch.is_tensor, (draft, target, coins))):
-            raise TypeError(
-                "`review` needs the draft's rows, the target's rows and the coins as one tensor each"
-            )
+            text = "`review` needs the draft's rows, the target's rows and the coins as one tensor each"
+            raise TypeError(text)
         kept = min(ACCEPTED[len(self.rounds) % len(ACCEPTED)], len(guesses))
         distribution = _row([len(self.rounds)], REVIEWED)
         copies = draft.clone(), target.clone(), coins.clone()
@@ -118,19 +117,17 @@ def _check_review(turn: _Round, text: list[int]) -> None:
     whole = text + turn.guesses
     if len(turn.read) != 1:
         raise FEEDBACK.failure("target_calls", count=len(turn.read))
-    if turn.read[0] != whole:
-        raise FEEDBACK.failure("guesses_not_scored")
-    if turn.target[..., : DRAFTED.stop].any():
-        raise FEEDBACK.failure("argument_order")
-    if difference(_rows(whole, count + 1, TARGETED), turn.target):
-        raise FEEDBACK.failure("target_rows", count=count, shape=describe(turn.target))
-    if difference(_rows(whole[:-1], count, DRAFTED), turn.draft):
-        varies = difference(_row(text, DRAFTED).expand(count, -1), turn.draft)
-        raise FEEDBACK.failure("draft_rows" if varies else "guesses_not_chained")
-    if not set(turn.guesses) <= set(DRAFTED):
-        raise FEEDBACK.failure("guesses_not_drawn")
-    if turn.coins.shape != (count,) or not ((turn.coins >= 0) & (turn.coins < 1)).all():
-        raise FEEDBACK.failure("wrong_coins")
+    has_wrong_draft = difference(_rows(whole[:-1], count, DRAFTED), turn.draft)
+    key = first(
+        guesses_not_scored=turn.read[0] != whole,
+        argument_order=turn.target[..., : DRAFTED.stop].any(),
+        target_rows=difference(_rows(whole, count + 1, TARGETED), turn.target),
+        draft_rows=has_wrong_draft and difference(_row(text, DRAFTED).expand(count, -1), turn.draft),
+        guesses_not_chained=has_wrong_draft,
+        guesses_not_drawn=not set(turn.guesses) <= set(DRAFTED),
+        wrong_coins=turn.coins.shape != (count,) or not ((turn.coins >= 0) & (turn.coins < 1)).all(),
+    )
+    FEEDBACK.stop(key, count=count, shape=describe(turn.target))
 
 
 def _check_growth(turn: _Round, text: list[int], after: list[int], room: int) -> None:
@@ -138,7 +135,7 @@ def _check_growth(turn: _Round, text: list[int], after: list[int], room: int) ->
     accepted = turn.guesses[: turn.kept][:room]
     extra = added[len(accepted) :]
     drafted = next((i for i, token in enumerate(added) if token not in DRAFTED), len(added))
-    tag = first(
+    key = first(
         text_lost=after[: len(text)] != text,
         rejected_kept=drafted > len(accepted),
         accepted_dropped=added[: len(accepted)] != accepted,
@@ -146,8 +143,7 @@ def _check_growth(turn: _Round, text: list[int], after: list[int], room: int) ->
         resampled_from_target=extra and extra[0] not in REVIEWED,
         wrong_values=len(extra) > 1,
     )
-    if tag:
-        raise FEEDBACK.failure(tag, kept=turn.kept, count=len(turn.guesses), drafted=drafted)
+    FEEDBACK.stop(key, kept=turn.kept, count=len(turn.guesses), drafted=drafted)
 
 
 def _run(trial: Trial, length: int, ahead: int) -> tuple[list[_Round], list[int]]:
@@ -155,9 +151,9 @@ def _run(trial: Trial, length: int, ahead: int) -> tuple[list[_Round], list[int]
     spies = _Spies()
     result = trial.call(trial.answer, spies.draft, spies.target, PROMPT, length, ahead, spies.review)
     if not isinstance(result, list) or not all(hasattr(token, "__index__") for token in result):
-        raise FEEDBACK.failure("wrong_return", result=describe(result))
+        raise wrong_return(result, "a list of ids")
     if any(getattr(token, "ndim", 0) for token in result):
-        raise FEEDBACK.failure("wrong_return", result="a list with tensors of shape (1,) in it")
+        raise FEEDBACK.failure("wrong_return")
     if not spies.rounds:
         raise FEEDBACK.failure("part_not_used")
     if len(spies.rounds[0].guesses) != ahead:

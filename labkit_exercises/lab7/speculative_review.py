@@ -56,28 +56,28 @@ def review(guesses: list[int], draft: Tensor, target: Tensor, coins: Tensor) -> 
 
 
 def _residual(rule: Callable, guesses: list[int], draft: Tensor, target: Tensor, coins: Tensor) -> Tensor:
-    """Apply a rule `(p, q, token)` to the two distributions at the rejected token."""
+    """Apply a rule `(p, q, i)` to the two distributions at the rejected token, whose id is i."""
     kept, _ = review(guesses, draft, target, coins)
-    return rule(target[kept], draft[kept], guesses[kept])
+    return rule(target[kept], draft[kept], torch.tensor(guesses[kept]))
 
 
-COUNT_RULES = FEEDBACK.mistakes(
-    ratio_inverted=lambda p, q, coins: _leading(coins < q / p),
-    selection_inverted=lambda p, q, coins: _leading(coins > p / q),
-    draft_ignored=lambda p, q, coins: _leading(coins < p),
-    coins_ignored=lambda p, q, coins: _leading(p >= q),
-    one_coin=lambda p, q, coins: _leading(coins[0] < p / q),
-    goes_on_after_rejection=lambda p, q, coins: int((coins < p / q).sum()),
-    off_by_one=lambda p, q, coins: _leading(coins < p / q) + 1,
-    off_by_one__rejected=lambda p, q, coins: min(_leading(coins < p / q) + 1, len(p)),
+COUNT_MISTAKES = FEEDBACK.mistakes(
+    ratio_inverted=partial(_count, lambda p, q, coins: _leading(coins < q / p)),
+    selection_inverted=partial(_count, lambda p, q, coins: _leading(coins > p / q)),
+    draft_ignored=partial(_count, lambda p, q, coins: _leading(coins < p)),
+    coins_ignored=partial(_count, lambda p, q, coins: _leading(p >= q)),
+    one_coin=partial(_count, lambda p, q, coins: _leading(coins[0] < p / q)),
+    goes_on_after_rejection=partial(_count, lambda p, q, coins: int((coins < p / q).sum())),
+    off_by_one=partial(_count, lambda p, q, coins: _leading(coins < p / q) + 1),
+    off_by_one__rejected=partial(_count, lambda p, q, coins: min(_leading(coins < p / q) + 1, len(p))),
 )
-RESIDUAL_RULES = FEEDBACK.mistakes(
-    resampled_from_target=lambda p, q, token: p,
-    only_guess_removed=lambda p, q, token: _normalized(p.index_fill(0, torch.tensor(token), 0)),
-    not_renormalised=lambda p, q, token: (p - q).relu(),
-    residual_reversed=lambda p, q, token: _normalized((q - p).relu()),
-    residual_not_clamped=lambda p, q, token: _normalized((p - q).abs()),
-    softmax_again=lambda p, q, token: (p - q).relu().softmax(0),
+RESIDUAL_MISTAKES = FEEDBACK.mistakes(
+    resampled_from_target=partial(_residual, lambda p, q, i: p),
+    only_guess_removed=partial(_residual, lambda p, q, i: _normalized(p.index_fill(0, i, 0))),
+    not_renormalised=partial(_residual, lambda p, q, i: (p - q).relu()),
+    residual_reversed=partial(_residual, lambda p, q, i: _normalized((q - p).relu())),
+    residual_not_clamped=partial(_residual, lambda p, q, i: _normalized((p - q).abs())),
+    softmax_again=partial(_residual, lambda p, q, i: (p - q).relu().softmax(0)),
 )
 
 
@@ -104,15 +104,10 @@ def _probe(trial: Trial) -> None:
     trial.call(trial.answer, *cases[0])
     if trial.watch.saw("rand", "rand_like", "bernoulli", "uniform_"):
         raise FEEDBACK.failure("coins_ignored__random")
-    mistakes = [rule._replace(formula=partial(_count, rule.formula)) for rule in COUNT_RULES]
-    if not Cases(cases, mistakes, returns="the count", read=_read_count)(
-        trial, lambda *case: review(*case)[0]
-    ):
-        return
-    mistakes = [rule._replace(formula=partial(_residual, rule.formula)) for rule in RESIDUAL_RULES]
     rejections = [case for case in cases if review(*case)[0] < len(case[0])]
-    probe = Cases(rejections, mistakes, returns="the distribution", read=_read_distribution)
-    if probe(trial, lambda *case: review(*case)[1]):
+    counts = Cases(cases, COUNT_MISTAKES, returns="the count", read=_read_count)
+    residuals = Cases(rejections, RESIDUAL_MISTAKES, returns="the distribution", read=_read_distribution)
+    if counts(trial, lambda *case: review(*case)[0]) and residuals(trial, lambda *case: review(*case)[1]):
         for case in cases:
             if difference(review(*case)[1], trial.call(trial.answer, *case)[1]):
                 raise FEEDBACK.failure("wrong_bonus")

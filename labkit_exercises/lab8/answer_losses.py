@@ -64,9 +64,8 @@ def _read_targets(result: Any, prompts: Rows, answers: Rows, pad: int) -> Tensor
         case _:
             raise wrong_return(result, "two tensors of torch.long")
     probes.expect_shape(inputs, expected.shape, "the inputs", [prompts, answers])
-    if not any(
-        torch.equal(inputs, each) for each in (expected, _padded(_joined(prompts, answers), pad)[:, :-1])
-    ):
+    with_last_token = _padded(_joined(prompts, answers), pad)[:, :-1]
+    if not inputs.equal(expected) and not inputs.equal(with_last_token):
         case = (prompts, answers, pad)
         raise FEEDBACK.failure("wrong_inputs", case=case, expected=expected.tolist(), actual=inputs.tolist())
     return targets

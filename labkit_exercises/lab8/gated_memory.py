@@ -111,10 +111,9 @@ def _probe_scan(trial: Trial) -> None:
     if not Cases([case(4), case(8)], mistakes, returns="h")(trial):
         return
     for length in (2, 64, 5, 6, 7, 13, 33):
+        key = "wrong_round_count" if length in (2, 64) else "power_of_two_only"
         if not agrees(trial, *case(length)):
-            raise FEEDBACK.failure(
-                "wrong_round_count" if length in (2, 64) else "power_of_two_only", length=length
-            )
+            raise FEEDBACK.failure(key, length=length)
     a, b = case(40)
     if not agrees(trial, a.index_fill(1, torch.tensor([2, 9]), 0), b) or not agrees(trial, a / 100, b):
         raise FEEDBACK.failure("gates_underflow")
@@ -200,16 +199,16 @@ def delta_rule(q: Tensor, k: Tensor, v: Tensor, beta: Tensor) -> Tensor:
     return _recurrent(lambda v, beta, state, k, q: beta * (v - k @ state), q, k, v, beta)
 
 
-WRONG_WRITES = FEEDBACK.mistakes(
-    nothing_erased=lambda v, b, s, k, q: b * v,
-    beta_ignored=lambda v, b, s, k, q: v - k @ s,
-    beta_on_one_term=[lambda v, b, s, k, q: b * v - k @ s, lambda v, b, s, k, q: v - b * k @ s],
-    wrong_sign=lambda v, b, s, k, q: b * (k @ s - v),
-    old_read_by_query=lambda v, b, s, k, q: b * (v - q @ s),
-    old_not_removed=lambda v, b, s, k, q: b * v + (1 - b) * k @ s,
-)
-DELTA_MISTAKES = [each._replace(formula=partial(_recurrent, each.formula)) for each in WRONG_WRITES]
-DELTA_MISTAKES += FEEDBACK.mistakes(
+DELTA_MISTAKES = FEEDBACK.mistakes(
+    nothing_erased=partial(_recurrent, lambda v, b, s, k, q: b * v),
+    beta_ignored=partial(_recurrent, lambda v, b, s, k, q: v - k @ s),
+    beta_on_one_term=[
+        partial(_recurrent, lambda v, b, s, k, q: b * v - k @ s),
+        partial(_recurrent, lambda v, b, s, k, q: v - b * k @ s),
+    ],
+    wrong_sign=partial(_recurrent, lambda v, b, s, k, q: b * (k @ s - v)),
+    old_read_by_query=partial(_recurrent, lambda v, b, s, k, q: b * (v - q @ s)),
+    old_not_removed=partial(_recurrent, lambda v, b, s, k, q: b * v + (1 - b) * k @ s),
     read_before_write=lambda q, *rest: _delayed(delta_rule(q.roll(-1, 1), *rest)),
     qk_swapped=lambda q, k, *rest: delta_rule(k, q, *rest),
     wrong_scale=lambda q, *rest: delta_rule(q / q.size(2) ** 0.5, *rest),

@@ -136,7 +136,7 @@ def _probe_replace(trial: Trial) -> None:
                 hooks.enter_context(network.h[layer].attn.c_proj.register_forward_hook(hook))
             return network(ids).last_hidden_state
 
-    def late(network: Any, heads: list[Head], values: Tensor, same_head: bool, same_layer: bool) -> Tensor:
+    def late(same_head: bool, same_layer: bool, network: Any, heads: list[Head], values: Tensor) -> Tensor:
         last_layer, last_head = heads[-1] if heads else (0, 0)
         heads = [(layer, last_head if same_head else head) for layer, head in heads]
         return run(network, heads, values[last_layer].expand_as(values) if same_layer else values)
@@ -149,15 +149,11 @@ def _probe_replace(trial: Trial) -> None:
         return True
 
     mistakes = FEEDBACK.mistakes(
-        nothing_replaced=lambda network, heads, values: run(network, [], values),
-        values_ignored=lambda network, heads, values: run(network, heads, 0 * values),
-        late_binding=[
-            partial(late, same_head=h, same_layer=bool(n)) for h, n in ((True, 0), (True, 1), (False, 1))
-        ],
-        one_head_a_layer=lambda network, heads, values: run(network, list(dict(heads).items()), values),
-        counted_from_one=lambda network, heads, values: run(
-            network, [(n - 1, h - 1) for n, h in heads], values
-        ),
+        nothing_replaced=lambda net, heads, values: run(net, [], values),
+        values_ignored=lambda net, heads, values: run(net, heads, 0 * values),
+        late_binding=[partial(late, True, False), partial(late, True, True), partial(late, False, True)],
+        one_head_a_layer=lambda net, heads, values: run(net, list(dict(heads).items()), values),
+        counted_from_one=lambda net, heads, values: run(net, [(n - 1, h - 1) for n, h in heads], values),
         after_projection=after_projection,
     )
     network = StandIn()

@@ -11,11 +11,11 @@ from labkit.checks import Cases, Exercise, Trial, probes
 from labkit.checks.arguments import describe
 from labkit.checks.comparison import plain
 from labkit_exercises.shared.batches import check_edge
-from labkit_exercises.shared.feedback import Feedback
+from labkit_exercises.shared.feedback import Feedback, wrong_return
 
 Head = tuple[int, int]
 FEEDBACK = Feedback(
-    wrong_return="It returned {result}, but should return {wanted}.",
+    wrong_return="It returned {result}, but should return a tensor of integer ids.",
     no_start_token="With {size} ids, every row should begin with the start token, {start}, before the two copies.",
     not_repeated="One row is {row}. The start token should be followed by the same sequence twice.",
     token_twice="A token occurs twice within one copy, so two different tokens could follow it.",
@@ -57,7 +57,7 @@ def _probe_repeated(trial: Trial) -> None:
         ids = trial.call(trial.answer, rows, length, size)
         if not torch.is_tensor(ids) or ids.dtype not in (torch.int32, torch.int64):
             kind = f"a tensor of {ids.dtype}" if torch.is_tensor(ids) else describe(ids)
-            raise FEEDBACK.failure("wrong_return", result=kind, wanted="a tensor of integer ids")
+            raise FEEDBACK.failure("wrong_return", result=kind)
         if ids.shape != (rows, 2 * length):
             probes.expect_shape(ids, (rows, 1 + 2 * length), "the ids", [rows, length, size])
         if ids.size(1) == 2 * length or (ids[:, 0] != size - 1).any():
@@ -120,13 +120,11 @@ def _attention_maps(trial: Trial, rows: int, length: int) -> tuple[Tensor, int]:
 SCORE_CASES = Cases(
     lambda trial: [_attention_maps(trial, 2, 5), _attention_maps(trial, 1, 6)],
     FEEDBACK.mistakes(
-        duplicate_token=[lambda m, n, i=i: (_diagonal(m, n, n + i), _diagonal(m, 1, 1)) for i in (0, 1)],
-        first_copy_counted=[
-            lambda m, n, i=i: (_diagonal(m, n - 1, n - i), _diagonal(m, 1, 1)) for i in (0, 1)
-        ],
-        wrong_offset=lambda m, n: (_diagonal(m, n + 1, n + 1), _diagonal(m, 1, 1)),
-        wrong_offset__previous=lambda m, n: (head_scores(m, n)[0], _diagonal(m, 0, 0)),
-        second_copy_only=lambda m, n: (head_scores(m, n)[0], _diagonal(m, 1, n + 1)),
+        duplicate_token=[lambda m, n, i=i: (_diagonal(m, n, n + i), None) for i in (0, 1)],
+        first_copy_counted=[lambda m, n, i=i: (_diagonal(m, n - 1, n - i), None) for i in (0, 1)],
+        wrong_offset=lambda m, n: (_diagonal(m, n + 1, n + 1), None),
+        wrong_offset__previous=lambda m, n: (None, _diagonal(m, 0, 0)),
+        second_copy_only=lambda m, n: (None, _diagonal(m, 1, n + 1)),
         sum_not_mean__queries=lambda m, n: (n * head_scores(m, n)[0], 2 * n * _diagonal(m, 1, 1)),
         sum_not_mean=lambda m, n: head_scores(m.size(1) * m, n),
         axes_swapped=lambda m, n: head_scores(0 * m, n),
@@ -151,9 +149,7 @@ def _probe_matched(trial: Trial) -> None:
         try:
             drawn = [(int(layer), int(head)) for layer, head in plain(result)]
         except (TypeError, ValueError):
-            raise FEEDBACK.failure(
-                "wrong_return", result=describe(result), wanted="(layer, head) pairs"
-            ) from None
+            raise wrong_return(result, "(layer, head) pairs") from None
         if sorted(layer for layer, _ in drawn) != [1, 3, 3]:
             raise FEEDBACK.failure("layers_not_matched", heads=heads, drawn=drawn)
         if set(drawn) & set(heads):

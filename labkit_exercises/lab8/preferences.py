@@ -173,12 +173,11 @@ def _probe_preference_loss(trial: Trial) -> None:
     )
     if not Cases([case], mistakes, returns="the loss")(trial):
         return
-    loss = torch.as_tensor(trial.call(trial.answer, *case))
+    loss = trial.call(trial.answer, *case)
     tables = [model.weight, reference.requires_grad_().weight]  # the answer may have frozen the reference
-    gradient, leak = (
-        torch.autograd.grad(loss, tables, allow_unused=True) if loss.requires_grad else (None, None)
-    )
-    if gradient is None or not close(gradient, torch.autograd.grad(preference_loss(*case), model.weight)[0]):
+    gradient, leak = probes.seeded_gradients(loss, tables, seed=0)
+    (expected,) = probes.seeded_gradients(preference_loss(*case), [model.weight], seed=0)
+    if gradient is None or not close(gradient, expected):
         FEEDBACK.report(trial, "no_gradient")
     if leak is not None:
         FEEDBACK.report(trial, "reference_not_frozen", "off-spec")

@@ -205,9 +205,8 @@ def _probe_policy_gradient(trial: Trial) -> None:
         not_logs=right * logs[:n].exp(),
         mean_too_early=0 * right,
     )
-    compare(
-        trial, -n * torch.autograd.grad(loss, logs)[0][:n], right, mistakes, FEEDBACK.finding("wrong_values")
-    )
+    (gradient,) = torch.autograd.grad(loss, logs)
+    compare(trial, -n * gradient[:n], right, mistakes, FEEDBACK.finding("wrong_values"))
 
 
 WRITING = Exercise(

@@ -34,9 +34,8 @@ FEEDBACK = Feedback(
 
 
 def _render(messages: Messages) -> str:
-    return (
-        "".join(f"{START}{each['role']}\n{each['content']}{END}\n" for each in messages) + GENERATION_PROMPT
-    )
+    turns = (f"{START}{message['role']}\n{message['content']}{END}\n" for message in messages)
+    return "".join(turns) + GENERATION_PROMPT
 
 
 def _with_system(messages: Messages, system: str) -> Messages:
@@ -109,12 +108,8 @@ def _probe_generation(trial: Trial) -> None:
     for _ in range(8):
         text.append(_following(text))
     new = text[len(prompt) :]
-    for stops, limit, length in (
-        ({TOKENS}, 4, 4),
-        ({TOKENS, new[3]}, 7, 3),
-        ({new[0], 3}, 2, 0),
-        ({4}, 1, 1),
-    ):
+    cases = ({TOKENS}, 4, 4), ({TOKENS, new[3]}, 7, 3), ({new[0], 3}, 2, 0), ({4}, 1, 1)
+    for stops, limit, length in cases:
         model = _ScriptedModel()
         actual = trial.call(trial.answer, model, torch.tensor([prompt]), stops, limit)
         if not isinstance(actual, list) or not all(isinstance(each, int) for each in actual):
@@ -127,8 +122,7 @@ def _probe_generation(trial: Trial) -> None:
             stop_ignored=length < limit and len(actual) > length,
             wrong_length=len(actual) != length,
         )
-        if key:
-            raise FEEDBACK.failure(key, limit=limit, length=len(actual), actual=actual, expected=new[:length])
+        FEEDBACK.stop(key, limit=limit, length=len(actual), actual=actual, expected=new[:length])
         if len(model.caches) > length + 2:
             FEEDBACK.report(trial, "wasted_calls")
 

@@ -97,9 +97,8 @@ def _probe(trial: Trial) -> None:
     _check_layers(trial, layer)
     cases: list[tuple] = [(trial.randn(3, 5, WIDTH), None)]
     for batch, seen, new in ((3, 7, 1), (1, 5, 3)):
-        cases.append(
-            (trial.randn(batch, new, WIDTH), tuple(trial.randn(2, batch, KV_HEADS, seen, HEAD_SIZE)))
-        )
+        x = trial.randn(batch, new, WIDTH)
+        cases.append((x, tuple(trial.randn(2, batch, KV_HEADS, seen, HEAD_SIZE))))
     right = partial(_attend, layer)
     simple = ["start_ignored", "keys_rotated_again", "keys_cached_unrotated", "groups_alternate"]
     simple += ["future_leak", "mask_not_shifted", "no_output_layer"]

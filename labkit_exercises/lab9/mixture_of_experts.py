@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from labkit.checks import Cases, Exercise, Trial
 from labkit_exercises.shared.feedback import Feedback
@@ -36,40 +35,27 @@ def mixture(x: Tensor, router_logits: Tensor, experts: Sequence[Callable], k: in
 
 
 def _mix(weigh: Callable, x: Tensor, logits: Tensor, experts: Sequence[Callable], k: int) -> Tensor:
-    """Mix every expert's output by `weigh(logits, is_chosen)`, which is (N, E)."""
-    weights = weigh(logits, logits >= logits.topk(k).values[:, -1:])
-    return torch.einsum("ne,enw->nw", weights.to(x.dtype), torch.stack([expert(x) for expert in experts]))
+    """Mix every expert's output by `weigh(logits, k)`, which is (N, E)."""
+    return torch.einsum("ne,enw->nw", weigh(logits, k), torch.stack([expert(x) for expert in experts]))
 
 
-def _right(logits: Tensor, is_chosen: Tensor) -> Tensor:
-    return logits.where(is_chosen, -torch.inf).softmax(1)
+def _top(logits: Tensor, k: int, weigh: Callable = torch.ones_like, largest: bool = True) -> Tensor:
+    """Return `weigh` of each token's k best logits at those experts, and 0 at the others."""
+    best, chosen = logits.topk(k, largest=largest)
+    return torch.zeros_like(logits).scatter(1, chosen, weigh(best))
 
 
-def _last_only(logits: Tensor, is_chosen: Tensor) -> Tensor:
-    return _right(logits, is_chosen) * (is_chosen.cumsum(1) == is_chosen.sum(1, True))
-
-
-def _over_tokens(x: Tensor, logits: Tensor, experts: Sequence[Callable], k: int) -> Tensor:
-    best, chosen = logits.topk(k)
-    return _mix(
-        lambda *_: torch.zeros_like(logits).scatter(1, chosen, best.softmax(0)), x, logits, experts, k
-    )
-
-
-def _worst(x: Tensor, logits: Tensor, *rest: Any) -> Tensor:
-    return _mix(lambda negated, is_chosen: _right(-negated, is_chosen), x, -logits, *rest)
+def _last_only(logits: Tensor, k: int) -> Tensor:
+    return _top(logits, k, nn.Softmax(1)) * (_top(logits, k).cumsum(1) == k)
 
 
 MISTAKES = FEEDBACK.mistakes(
-    not_renormalized=partial(_mix, lambda logits, is_chosen: logits.softmax(1) * is_chosen),
-    all_experts=partial(_mix, lambda logits, _: logits.softmax(1)),
-    equal_weights=[
-        partial(_mix, lambda _, is_chosen: is_chosen / is_chosen.sum(1, True)),
-        partial(_mix, lambda _, is_chosen: is_chosen),
-    ],
-    no_softmax=partial(_mix, lambda logits, is_chosen: logits * is_chosen),
-    worst_experts=_worst,
-    softmax_over_tokens=_over_tokens,
+    not_renormalized=partial(_mix, lambda logits, k: logits.softmax(1) * _top(logits, k)),
+    all_experts=partial(_mix, lambda logits, k: logits.softmax(1)),
+    equal_weights=[partial(_mix, lambda logits, k: _top(logits, k) / k), partial(_mix, _top)],
+    no_softmax=partial(_mix, lambda logits, k: logits * _top(logits, k)),
+    worst_experts=partial(_mix, lambda logits, k: _top(logits, k, nn.Softmax(1), largest=False)),
+    softmax_over_tokens=partial(_mix, lambda logits, k: _top(logits, k, nn.Softmax(0))),
     overwritten=partial(_mix, _last_only),
 )
 

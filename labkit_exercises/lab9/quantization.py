@@ -54,12 +54,13 @@ def _quantize(
     top: Callable[[int], float] = lambda bits: 2 ** (bits - 1) - 1,
     to_integer: Callable[[Tensor], Tensor] = torch.round,
     reported: Callable[[Tensor, float], Tensor] = lambda scales, top: scales,
+    clamp: Callable[[Tensor, int], Tensor] = lambda integers, limit: integers,
 ) -> Quantized:
     """The reference, in steps that a mistake can replace."""
     groups = weight.unflatten(1, (-1, group_size))
     scales = extent(groups).expand(*groups.shape[:2], 1) / top(bits)
-    integers = to_integer(groups / scales.where(scales != 0, 1)).flatten(1).long().to(torch.int8)
-    return integers, reported(scales, top(bits)).squeeze(2)
+    integers = clamp(to_integer(groups / scales.where(scales != 0, 1)), 2 ** (bits - 1))
+    return integers.flatten(1).long().to(torch.int8), reported(scales, top(bits)).squeeze(2)
 
 
 def quantize_groups(weight: Tensor, bits: int, group_size: int) -> Quantized:
@@ -75,23 +76,12 @@ def quantize_int8(weight: Tensor) -> Quantized:
     return _by_row(_quantize, weight)
 
 
-def _ways(step: str, *functions: Callable) -> list[Callable]:
+CLAMPS = (lambda x, n: x, lambda x, n: x.clamp(-n, n - 1), lambda x, n: x.clamp(1 - n, n - 1))
+
+
+def _ways(step: str, *functions: Any) -> list[Callable]:
     """Return a wrong answer for each replacement of one step, with and without clamping to the range."""
-
-    def answer(
-        replacement: dict[str, Any], lowest: int | None, weight: Tensor, bits: int, size: int
-    ) -> Quantized:
-        def clamped(x: Tensor) -> Tensor:
-            return (
-                x.round().clamp(lowest - 2 ** (bits - 1), 2 ** (bits - 1) - 1)
-                if lowest is not None
-                else x.round()
-            )
-
-        steps: dict[str, Any] = {"to_integer": clamped, **replacement}
-        return _quantize(weight, bits, size, **steps)
-
-    return [partial(answer, {step: function}, lowest) for function in functions for lowest in (None, 0, 1)]
+    return [partial(_quantize, clamp=clamp, **{step: each}) for each in functions for clamp in CLAMPS]
 
 
 def _half_range(groups: Tensor) -> Tensor:
@@ -147,9 +137,8 @@ GROUP_MISTAKES = SHARED_MISTAKES + FEEDBACK.mistakes(
 def _weights(trial: Trial, rows: int, groups: int, size: int, bits: int, magnitude: float = 1.0) -> Tensor:
     """Draw weights that are far from a tie in rounding. Half of the largest magnitudes are negative."""
     top = 2 ** (bits - 1) - 1
-    levels = (trial.randn(rows, groups, size).tanh() * (top - 1)).round() + 0.4 * trial.randn(
-        rows, groups, size
-    ).tanh()
+    whole = (trial.randn(rows, groups, size).tanh() * (top - 1)).round()
+    levels = whole + 0.4 * trial.randn(rows, groups, size).tanh()
     index = torch.arange(rows * groups).view(rows, groups, 1)
     levels.scatter_(2, (size - 1 + index) % size, top * (2.0 * (index % 2) - 1))
     return (levels * magnitude * 1.7 ** (index % 5) / top).flatten(1)

@@ -52,10 +52,8 @@ def _case(trial: Trial, rows: int, columns: int, groups: int, *leading: int) -> 
 
 
 def _bytes_held(layer: nn.Module) -> int:
-    tensors = {
-        id(each): each for module in layer.modules() for each in tensors_in(list(vars(module).values()))
-    }
-    return sum(each.nbytes for each in tensors.values())
+    tensors = set(tensors_in([vars(module) for module in layer.modules()]))
+    return sum(each.nbytes for each in tensors)
 
 
 def _probe(trial: Trial) -> None:

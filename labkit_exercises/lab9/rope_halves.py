@@ -30,9 +30,8 @@ def _rotate(
     length, d = x.shape[-2:]
     angles = (start + step * torch.arange(length))[:, None] * base ** (-power * torch.arange(0, d, 2) / d)
     a, b = x.chunk(2, -1)
-    return torch.cat(
-        [a * angles.cos() + signs[0] * b * angles.sin(), b * angles.cos() + signs[1] * a * angles.sin()], -1
-    )
+    cos, sin = angles.cos(), angles.sin()
+    return torch.cat([a * cos + signs[0] * b * sin, b * cos + signs[1] * a * sin], -1)
 
 
 def _overwritten(x: Tensor, start: int, base: float) -> Tensor:
