@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from nbformat import NotebookNode
-
 from labkit.settings import LabkitError
 from labkit_teach.course import notebooks
 from labkit_teach.course.parts import Part
-from labkit_teach.grading import cells, parts
+from labkit_teach.grading import cells
 from labkit_teach.grading.jobs import Job, labkit_fingerprint
 from labkit_teach.grading.running import held_back, review, sandbox, saved_outputs
 from labkit_teach.grading.running.execution import Execution
@@ -18,6 +16,8 @@ from labkit_teach.grading.running.kernel import Outcome
 from labkit_teach.grading.running.results import LIMITS, Result, hit_a_limit, is_answered
 from labkit_teach.grading.running.script import Script
 from labkit_teach.grading.running.workspace import opened
+from labkit_teach.saved_notebooks import reader
+from labkit_teach.saved_notebooks.reader import Node
 
 Results = dict[str, Result]  # by exercise
 Outcomes = dict[int, Outcome]  # by cell number
@@ -34,10 +34,10 @@ def grade(job: Job) -> dict[str, Any]:
         raise LabkitError("A worker has another version of labkit than the grader. Install the same on all.")
     if job.sandbox:
         sandbox.require()
-    public, notebook = replace(job, checks=job.checks.public), parts.parse(job.content)
+    public, notebook = replace(job, checks=job.checks.public), reader.parse(job.content)
     code = cells.code_of(notebook, job.part)
     results, outcomes = _grade_code(public, job.part, code)
-    own_cells = {n: outcomes[n] for n in Script(code, notebook, job.part).own if n in outcomes}
+    own_cells = {n: outcomes[n] for n in cells.own(code, job.part) if n in outcomes}
     figures = []
     if job.budget != "smoke" and all(result["verdict"] != "failed" for result in results.values()):
         outcomes = _rerun(public, code, results, outcomes)
@@ -47,19 +47,15 @@ def grade(job: Job) -> dict[str, Any]:
     looks = [*review.reasons(results, own_cells), *saved_outputs.false_passes(notebook, results), *figures]
     looks += [f"cell {n + 1} {LIMITS[o.limit].split('.')[0]}" for n, o in outcomes.items() if o.limit]
     exposed = None if job.sandbox else sandbox.unavailable_reason() or "--no-sandbox was given"
-    return {
-        "exercises": results,
-        "looks": looks,
-        "cells": _cells(notebook, code, outcomes),
-        "exposed": exposed,
-    }
+    shown = _cells(notebook, code, outcomes)
+    return {"exercises": results, "looks": looks, "cells": shown, "exposed": exposed}
 
 
 def _grade_code(
     job: Job, part: Part, code: dict[int, str], answered: Iterable[str] = ()
 ) -> tuple[Results, Outcomes]:
     """Run the code at the smoke budget, and check the exercises of `part`. The notebook's own checks are skipped."""
-    script, whole = Script(code, parts.parse(job.content), part), "\n".join(code.values())
+    script, whole = Script(code, reader.parse(job.content), part), "\n".join(code.values())
     as_saved, in_colab = script.in_saved_order(), "google.colab" in whole
     has_earlier = ".earlier(" in whole and any(name.endswith(".ipynb") for name in job.modules)
     could_differ = list(as_saved.code) != list(code) or in_colab or has_earlier
@@ -120,7 +116,7 @@ def _rerun(job: Job, code: dict[int, str], results: Results, first: Outcomes) ->
     return outcomes
 
 
-def _cells(notebook: NotebookNode, code: dict[int, str], outcomes: Outcomes) -> list[dict[str, Any]]:
+def _cells(notebook: Node, code: dict[int, str], outcomes: Outcomes) -> list[dict[str, Any]]:
     """Return the cells as the feedback page shows them. A cell that did not run has None for its outputs."""
     shown: list[dict[str, Any]] = []
     for number, cell in enumerate(notebook.cells):
@@ -128,7 +124,5 @@ def _cells(notebook: NotebookNode, code: dict[int, str], outcomes: Outcomes) -> 
             outputs = outcomes[number].outputs if number in outcomes else None
             shown.append({"kind": "code", "source": code[number], "outputs": outputs})
         elif cell.cell_type != "code":
-            shown.append(
-                {"kind": "text", "source": cell.source, "attachments": cell.get("attachments") or {}}
-            )
+            shown.append({"kind": "text", "source": cell.source, "attachments": cell.attachments})
     return shown

@@ -6,7 +6,9 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +23,12 @@ from labkit_teach.course.parts import Part
 from labkit_teach.grading import autograder, copying, gradebook, grades, pages, records, written
 from labkit_teach.grading.collect import NoNotebooks, Submission, attempts, collect
 from labkit_teach.grading.gradebook import Choices, History, inputs
-from labkit_teach.grading.jobs import Job, labkit_fingerprint
+from labkit_teach.grading.jobs import Job
 from labkit_teach.grading.options import Options
-from labkit_teach.grading.records import HandIn, Record
+from labkit_teach.grading.records import Record
 from labkit_teach.grading.rows import Row
 
-Batch = Sequence[tuple[HandIn, Submission]]
+Batch = Sequence[Submission]
 REPORT_LOCK = ".cache/report-lock"  # `labkit mark` takes this one too
 
 
@@ -48,16 +50,17 @@ def grade(
     enrolled = inputs.canvas_ids(out, roster)
     assigned = inputs.assigned_parts(course, out, choices)
     with tempfile.TemporaryDirectory() as staging:
-        submissions = collect(course, path, out, Path(staging), limits, enrolled, assigned)
-        submissions = [x for x in submissions if not options.only or x.row.part in ("", *options.only)]
-        if not submissions:
+        found = collect(course, path, out, Path(staging), limits, enrolled, assigned)
+        batch = [each for each in found if not options.only or each.hand_in.part in ("", *options.only)]
+        if not batch:
             raise NoNotebooks(f"{path} holds no notebooks to grade.")
         with _exclusive(out):
             record = _earlier_record(course, out)
-            by_part = {x.row.part: options.recalling(record.settings_of(x.row.part)) for x in submissions}
-            is_new = not record.main_parts() & records.main_parts(x.row.part for x in submissions)
+            parts = [each.hand_in.part for each in batch]
+            by_part = {part: options.recalling(record.settings_of(part)) for part in parts}
+            is_new = not record.main_parts() & records.main_parts(parts)
             choices = inputs.validate(course, out, roster, choices, is_new)
-            batch = list(_hand_ins(submissions, course, record, path, out))
+            _store(batch, course, record, path, out)
             hidden = (*(str(each.resolve()) for each in (course.notebooks, path, out)), staging)
             _run(course, batch, out, options, by_part, hidden)
             _add_batch(record, course, batch, by_part)
@@ -123,41 +126,24 @@ def _earlier_record(course: Course, out: Path) -> Record:
     return Record()
 
 
-def _hand_ins(
-    submissions: Sequence[Submission], course: Course, record: Record, path: Path, out: Path
-) -> Iterator[tuple[HandIn, Submission]]:
-    among = sorted({each.row.part for each in submissions} - {""})
+def _store(batch: Batch, course: Course, record: Record, path: Path, out: Path) -> None:
+    """Copy the students' work into the folder of grades, and note where and when it arrived."""
+    among = sorted({each.hand_in.part for each in batch} - {""})
     arrival = 1 + max((each.arrival for each in record.hand_ins), default=0)
-    for each in submissions:
-        row = each.row
-        hand_in = HandIn(
-            student=row.student,
-            person=row.person,
-            origin=row.origin,
-            file=row.file,
-            part=row.part,
-            edition=row.edition.edition if row.edition else "",
-            status=row.status,
-            remark=row.remark,
-            looks=row.looks,
-            notebook=records.store(out, each.path, ".ipynb") if each.path else "",
-            helpers={name: records.store(out, file, ".txt") for name, file in each.modules.items()},
-            texts={name: records.store(out, file, ".txt") for name, file in each.texts.items()},
-            modified=each.modified,
-            is_worked=each.is_worked,
-            source=str(path.resolve()),
-            among=among,
-            arrival=arrival,
-            checks=grades.check_digests(course, row.edition) if row.edition else {},
-        )
-        yield hand_in, each
+    for each in batch:
+        hand_in = each.hand_in
+        hand_in.source, hand_in.among, hand_in.arrival = str(path.resolve()), among, arrival
+        hand_in.notebook = records.store(out, each.path, ".ipynb") if each.path else ""
+        hand_in.helpers = {name: records.store(out, file, ".txt") for name, file in each.modules.items()}
+        hand_in.texts = {name: records.store(out, file, ".txt") for name, file in each.texts.items()}
+        hand_in.checks = grades.check_digests(course, each.edition) if each.edition else {}
 
 
 def _add_batch(record: Record, course: Course, batch: Batch, by_part: Mapping[str, Options]) -> None:
     record.course = "" if course.is_built_in else str(course.folder.resolve())
     for each in record.hand_ins:
         each.is_recent = False
-    record.hand_ins = attempts.together(record.hand_ins, [each for each, _ in batch])
+    record.hand_ins = attempts.together(record.hand_ins, [each.hand_in for each in batch])
     for part in sorted(by_part.keys() - {""}):
         record.settings[part] = record.settings[""] = by_part[part].settings
         record.protocols[part] = _protocol(batch, by_part[part])
@@ -176,53 +162,54 @@ def _run(
 ) -> None:
     given: dict[str, dict[str, bytes]] = {}  # the course's files, by the part's digest
 
-    def job_for(part: Part, hand_in: HandIn, submission: Submission) -> Job:
-        if part.digest not in given:
-            given[part.digest] = (
-                {} if course.is_built_in else extra_files.used_by([part.handout], course.notebooks)
-            )
-        files = given[part.digest] | {name: path.read_bytes() for name, path in submission.files.items()}
-        content = (out / hand_in.notebook).read_bytes()
+    def job_for(part: Part, submission: Submission) -> Job:
+        if part.digest not in given and not course.is_built_in:
+            given[part.digest] = extra_files.used_by([part.handout], course.notebooks)
+        files = given.get(part.digest, {}) | {
+            name: path.read_bytes() for name, path in submission.files.items()
+        }
+        content = (out / submission.hand_in.notebook).read_bytes()
         own = by_part[part.name]
-        conditions = (own.budget, own.seed, own.limits, labkit_fingerprint(), hidden, options.sandbox)
-        return Job(part, course.checks, content, files, *conditions)
+        job = Job(part, course.checks, content, files, own.budget, own.seed, own.limits)
+        return replace(job, hidden=hidden, sandbox=options.sandbox)
 
     results: dict[str, dict[str, Any]] = {}
-    waiting: dict[str, tuple[Part, HandIn, Submission]] = {}
-    for hand_in, submission in batch:
-        if (part := submission.row.edition) and not part.fault:
-            hand_in.key = key = job_for(part, hand_in, submission).key
+    waiting: dict[str, tuple[Part, Submission]] = {}
+    for each in batch:
+        if (part := each.edition) and not part.fault:
+            each.hand_in.key = key = job_for(part, each).key
             if grades.cached(out, key).exists():
                 results[key] = _without_cells(json.loads(grades.cached(out, key).read_bytes()))
             else:
-                waiting.setdefault(key, (part, hand_in, submission))
-    count = sum(bool(hand_in.key) for hand_in, _ in batch)
+                waiting.setdefault(key, (part, each))
+    count = sum(bool(each.hand_in.key) for each in batch)
     print(f"{count} notebook(s) to grade, of which {len(waiting)} need running.", flush=True)
+    if waiting and not options.scheduler:
+        for part in {part.digest: part for part, _ in waiting.values()}.values():
+            if (budget := by_part[part.name].budget) != "smoke":
+                notebooks.fetch_data([part.worked], budget)
+        if not options.sandbox:
+            print("WARNING: submissions run WITHOUT ISOLATION, with your files and network.", file=sys.stderr)
     if waiting:
-        if not options.scheduler:
-            for part in {part.digest: part for part, _, _ in waiting.values()}.values():
-                if (budget := by_part[part.name].budget) != "smoke":
-                    notebooks.fetch_data([part.worked], budget)
-            if not options.sandbox:
-                print(
-                    "WARNING: submissions run WITHOUT ISOLATION, with your files and network.",
-                    file=sys.stderr,
-                )
         jobs = ((key, job_for(*each)) for key, each in waiting.items())
         with closing(workers.run_all(autograder.grade, jobs, options.workers, options.scheduler)) as finished:
             for key, future in tqdm(finished, "Grading", len(waiting), unit="notebook"):
-                try:
-                    result = future.result()
-                except LabkitError:
-                    raise
-                except Exception as error:
-                    results[key] = {"error": f"The grader could not run it: {type(error).__name__}: {error}"}
-                    continue
-                if all(each["verdict"] != "failed" for each in result["exercises"].values()):
-                    write_text(grades.cached(out, key), json.dumps(result))  # else the next run tries again
-                results[key] = _without_cells(result)
-    for hand_in, _ in batch:
-        hand_in.result = results.get(hand_in.key, {})
+                results[key] = _result(future, grades.cached(out, key))
+    for each in batch:
+        each.hand_in.result = results.get(each.hand_in.key, {})
+
+
+def _result(future: Future, cache: Path) -> dict[str, Any]:
+    """Return a finished job's result. It is cached unless the grader failed, so that the next run tries again."""
+    try:
+        result = future.result()
+    except LabkitError:
+        raise
+    except Exception as error:
+        return {"error": f"The grader could not run it: {type(error).__name__}: {error}"}
+    if all(each["verdict"] != "failed" for each in result["exercises"].values()):
+        write_text(cache, json.dumps(result))
+    return _without_cells(result)
 
 
 def _without_cells(result: dict[str, Any]) -> dict[str, Any]:
@@ -231,9 +218,10 @@ def _without_cells(result: dict[str, Any]) -> dict[str, Any]:
 
 def _isolation(batch: Batch, options: Options) -> str:
     """Say how the code really ran. A cached result may come from a run with other flags."""
-    finished = [each.result["exposed"] for each, _ in batch if "exposed" in each.result]
+    results = [each.hand_in.result for each in batch]
+    finished = [result["exposed"] for result in results if "exposed" in result]
     reasons = {reason for reason in finished if reason}
-    if not options.sandbox and any("error" in each.result for each, _ in batch):
+    if not options.sandbox and any("error" in result for result in results):
         reasons = reasons or {"--no-sandbox was given"}
     if reasons:
         which = "Submissions" if all(finished) else "Some submissions"

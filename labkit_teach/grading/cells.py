@@ -4,15 +4,15 @@ import ast
 import re
 from collections.abc import Iterator
 
-from nbformat import NotebookNode
-
 from labkit.support import names
 from labkit_teach.course.handouts import STUB
 from labkit_teach.course.parts import Part
-from labkit_teach.saved_notebooks.reader import defines
+from labkit_teach.saved_notebooks.reader import Node, code_in, defines
 
-DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+IMPORTS = (ast.Import, ast.ImportFrom)
+DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 ASSIGNMENTS = (ast.Assign, ast.AnnAssign, ast.AugAssign)
+EARLIER_CALL = re.compile(r"""\.earlier\(\s*["'](\w+)["'],\s*["']([^"']+)""")  # its part and exercise
 COMMENTS_ABOVE_MAGIC = re.compile(r"\A(\s*#.*\n)+\s*(?=%%)")  # Colab allows them, and IPython does not
 # The body of any other cell magic need not be Python.
 OTHER_LANGUAGE = re.compile(r"(\s*%%(time|capture|prun)\b.*\n)*+\s*%%")
@@ -24,13 +24,10 @@ def readable(source: str) -> list[ast.stmt]:
     return names.parse(source) or [statement for block in blocks for statement in names.parse(block) or []]
 
 
-def code_of(notebook: NotebookNode, part: Part) -> dict[int, str]:
+def code_of(notebook: Node, part: Part) -> dict[int, str]:
     """Return the code to run, by cell number. A split definition is joined, and one in a text cell is included."""
-
-    def without_stubs(cells: list[NotebookNode]) -> set[str]:
-        return {cell.source for cell in cells if cell.cell_type == "code" and STUB[1] not in cell.source}
-
-    written, given = without_stubs(notebook.cells), without_stubs(part.handout.cells)
+    written = [source for source in code_in(notebook) if STUB[1] not in source]
+    given = [source for source in code_in(part.handout) if STUB[1] not in source]
     missing = [task.answer for task in part.tasks if not any(defines(each, task.answer) for each in written)]
     code: dict[int, str] = {}
     for number, cell in enumerate(notebook.cells):
@@ -47,6 +44,12 @@ def code_of(notebook: NotebookNode, part: Part) -> dict[int, str]:
         else:
             code[number] = source
     return code
+
+
+def own(code: dict[int, str], part: Part) -> list[int]:
+    """Return the numbers of the cells that the student wrote or changed."""
+    given = {source.strip() for source in part.text}
+    return [number for number, source in code.items() if source.strip() not in given]
 
 
 def _continues(before: str, source: str) -> bool:
@@ -86,7 +89,7 @@ def salvage(source: str, with_calls: bool) -> str:
                     yield statement
                 case ast.With(_, inner):
                     yield from kept(inner)
-                case _ if isinstance(statement, DEFINITIONS):
+                case _ if isinstance(statement, IMPORTS + DEFINITIONS):
                     yield statement
                 case _ if isinstance(statement, ASSIGNMENTS) and is_safe(statement):
                     yield statement

@@ -5,27 +5,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nbformat import NotebookNode
-
-from labkit.support import outputs
 from labkit_teach.course import personal_seeds
 from labkit_teach.grading.rows import Row, digest
 from labkit_teach.saved_notebooks.markdown import fenced
-from labkit_teach.saved_notebooks.reader import defines
+from labkit_teach.saved_notebooks.reader import Node, declared_in, defines
 from labkit_teach.saved_notebooks.tasks import Question
 
 
 def _texts(cells: Iterable[Any], key: str, value: str) -> list[str]:
-    """Return the text of each output that declares this value. A submitted output may have any structure."""
-    found = []
-    for output in (output for cell in cells for output in cell.get("outputs") or []):
-        match output:
-            case {"data": {outputs.MIME: dict(facts), "text/plain": str() | list() as text}}:
-                found += ["".join(map(str, text))] if facts.get(key) == value else []
-    return found
+    """Return the text of each output that declares this value."""
+    return [text for _, facts, text in declared_in(cells) if text and facts.get(key) == value]
 
 
-def figures(row: Row, submitted: NotebookNode) -> str:
+def figures(row: Row, submitted: Node) -> str:
     """Return the student's tables of measured figures as Markdown, from the full re-run if there was one."""
     is_rerun = not any("smoke budget" in text for text in _texts(row.cells, "label", "set-up"))
     for cells, origin in (
@@ -89,6 +81,5 @@ def oral_check(row: Row) -> OralCheck:
     exercise = choose(answers)
     name = choose(name for name, text in row.written.items() if text)
     question = next((each for each in row.questions if each.name == name), None)
-    return OralCheck(
-        row, personal_seeds.id_in(_code(row)), exercise, *answers.get(exercise, ("", "")), question
-    )
+    code, line = answers.get(exercise, ("", ""))
+    return OralCheck(row, personal_seeds.id_in(_code(row)), exercise, code, line, question)

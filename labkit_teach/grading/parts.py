@@ -3,22 +3,14 @@
 import re
 from collections import Counter
 
-import nbformat
-from nbformat import NotebookNode
-
 from labkit_teach.course import Course, handouts
 from labkit_teach.course.parts import Part
-from labkit_teach.saved_notebooks import reader
-from labkit_teach.saved_notebooks.reader import defines, lines_of
+from labkit_teach.saved_notebooks.reader import Node, code_in, defines, lines_of
 
 MIN_SCORE = 8  # a shared line scores 1
 ANSWER_SCORE = 10  # for defining an exercise's answer, and again for checking it
 CHANCE_LINES = 3  # lines of another edition that a student may have written by chance
 PART_LINK = re.compile(r"\]\((\d+[a-z])_[^)]*\.ipynb\)")
-
-
-def parse(content: bytes) -> NotebookNode:
-    return nbformat.from_dict({"cells": reader.parse(content).cells})
 
 
 class Recogniser:
@@ -32,7 +24,7 @@ class Recogniser:
         self.unique = {name: {line for line in lines if counts[line] == 1} for name, lines in by_part.items()}
         self.guide_cells = {cell.get("id") for guide in course.guides.values() for cell in guide.cells}
 
-    def parts_in(self, notebook: NotebookNode) -> list[Part]:
+    def parts_in(self, notebook: Node) -> list[Part]:
         """Return the part whose answers and text the notebook has most of, then any other part that it holds."""
         lines, code = lines_of(notebook), "\n".join(cell.source for cell in notebook.cells)
         answers = {task.answer for own in self.editions.values() for each in own for task in each.tasks}
@@ -44,10 +36,9 @@ class Recogniser:
             found = len({task.answer for task in tasks} & defined) + len({t.exercise for t in tasks} & quoted)
             return len(self.unique[name] & lines) + ANSWER_SCORE * found
 
+        likely = [name for name in self.editions if score(name) >= MIN_SCORE]
         found: list[Part] = []
-        for name in sorted(
-            (name for name in self.editions if score(name) >= MIN_SCORE), key=score, reverse=True
-        ):
+        for name in sorted(likely, key=score, reverse=True):
             part = self._edition(name, lines, quoted)
             if not found or self._is_also_held(part, found, lines, defined):
                 found.append(part)
@@ -73,23 +64,23 @@ class Recogniser:
         text = self.unique[part.name] & lines_of(part.handout)
         if len(text & lines) >= max(MIN_SCORE, len(text) / 4):
             return True
-        code = (cell.source for each in found for cell in each.worked.cells if cell.cell_type == "code")
+        code = (source for each in found for source in code_in(each.worked))
         own = {task.answer for task in part.tasks} - set(re.findall(r"\w+", "\n".join(code)))
         return 2 * len(own & defined) >= max(1, len(part.tasks))
 
-    def is_guide(self, notebook: NotebookNode) -> bool:
+    def is_guide(self, notebook: Node) -> bool:
         """Return whether this is a guide, such as any edition's index, which may be submitted beside the work."""
         linked = {part for cell in notebook.cells for part in PART_LINK.findall(cell.source)}
         known = sum(cell.id in self.guide_cells for cell in notebook.cells)
         return 2 * known >= max(1, len(notebook.cells)) or 2 * len(linked) > max(2, len(self.editions))
 
 
-def recognise(notebook: NotebookNode, course: Course) -> Part | None:
+def recognise(notebook: Node, course: Course) -> Part | None:
     """Return the part that one notebook is most like. For many notebooks, keep a `Recogniser`."""
     return next(iter(Recogniser(course).parts_in(notebook)), None)
 
 
-def is_untouched(notebook: NotebookNode, part: Part) -> bool:
+def is_untouched(notebook: Node, part: Part) -> bool:
     """Return whether every exercise is still a stub, as in a new edition submitted beside the real work."""
     sources = [cell.source for cell in notebook.cells]
     stubs = [handouts.STUB[1] in s for task in part.tasks for s in sources if defines(s, task.answer)]

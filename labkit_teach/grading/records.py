@@ -25,18 +25,20 @@ class HandIn:
     person: str
     origin: Origin
     file: str
-    part: str
-    edition: str
-    status: str
-    remark: str
-    looks: list[str]
-    notebook: str
-    helpers: dict[str, str]  # the stored copies of the student's modules, by name
-    modified: float
-    is_worked: bool
-    source: str  # the PATH that it came from
-    among: list[str]
-    arrival: int  # the number of the run that first saw it
+    part: str = ""
+    edition: str = ""
+    status: str = "graded"
+    remark: str = ""
+    looks: list[str] = field(default_factory=list)
+    notebook: str = ""
+    helpers: dict[str, str] = field(
+        default_factory=dict
+    )  # the stored copies of the student's modules, by name
+    modified: float = 0
+    is_worked: bool = True
+    source: str = ""  # the PATH that it came from
+    among: list[str] = field(default_factory=list)
+    arrival: int = 0  # the number of the run that first saw it
     off_spec: float = 0
     key: str = ""
     result: dict[str, Any] = field(default_factory=dict)  # without its cells, which are only in the cache

@@ -9,9 +9,8 @@ from labkit.settings import LabkitError
 from labkit_teach.course import Course, extra_files
 from labkit_teach.course.parts import Part
 from labkit_teach.grading import autograder
-from labkit_teach.grading.jobs import Job, labkit_fingerprint
-from labkit_teach.grading.limits import Limits
-from labkit_teach.grading.running import held_back
+from labkit_teach.grading.jobs import Job
+from labkit_teach.grading.running.held_back import may_apply
 from labkit_teach.grading.student.dependencies import Dependencies
 
 ENVIRONMENT = ("module", "file", "gpu", "input", "timeout", "memory", "undefined")  # keys of `review.REASONS`
@@ -23,36 +22,18 @@ def require_full_points(course: Course, path: Path, part: Part) -> None:
     The worked answer and the reference are written separately, so a bug in either one makes them disagree.
     """
     checks = course.checks
-    tasks = [
-        t
-        for t in part.tasks
-        if lookup.locate(checks, t.exercise)[1] or held_back.may_apply(checks, t.exercise)
-    ]
+    tasks = [t for t in part.tasks if lookup.locate(checks, t.exercise)[1] or may_apply(checks, t.exercise)]
     if not tasks:
         return
     files = extra_files.used_by([part.handout], course.notebooks) | Dependencies(path).files
-    fingerprint = labkit_fingerprint()
-    job = Job(
-        replace(part, tasks=tasks),
-        checks,
-        path.read_bytes(),
-        files,
-        "smoke",
-        0,
-        Limits(),
-        fingerprint,
-        (),
-        False,
-    )
+    job = Job(replace(part, tasks=tasks), checks, path.read_bytes(), files, sandbox=False)
     for exercise, result in autograder.grade(job)["exercises"].items():
         if result["verdict"] == "correct":
             continue
         cases = [case for case, passed in result.get("held_back_cases", {}).items() if not passed]
-        reason = (
-            f"It fails {'; '.join(cases)}. Either it or the reference is wrong."
-            if cases
-            else result["message"]
-        )
+        reason = result["message"]
+        if cases:
+            reason = f"It fails {'; '.join(cases)}. Either it or the reference is wrong."
         text = f"{path.name}: the grader does not accept the worked answer to {exercise}. {reason}"
         if cases or result.get("review") not in ENVIRONMENT:
             raise LabkitError(text)

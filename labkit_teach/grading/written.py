@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from labkit.support import files
-from labkit_teach.grading import own_work, parts
+from labkit_teach.grading import own_work
 from labkit_teach.grading.manual_grading import sheet, sheet_reader, slots
 from labkit_teach.grading.manual_grading.log import SLOT, Log
 from labkit_teach.grading.manual_grading.scores import Score
 from labkit_teach.grading.rows import Row, WrittenScore
-from labkit_teach.saved_notebooks import answers
+from labkit_teach.saved_notebooks import answers, reader
 
 SHEET = "written.csv"
 
@@ -27,12 +27,11 @@ def check(out: Path) -> None:
 
 
 def _find_answers(out: Path, row: Row, rows: Sequence[Row]) -> None:
-    if not row.notebook or not row.edition:
-        row.written = {question.name: row.written.get(question.name, "") for question in row.questions}
-        row.extra = "\n\n".join(row.texts) or row.extra
+    if not row.edition:
+        row.extra = "\n\n".join(row.texts)
         return
     others = [each.edition for each in rows if each.edition and each is not row and each.file == row.file]
-    notebook = parts.parse((out / row.notebook).read_bytes())
+    notebook = reader.parse((out / row.notebook).read_bytes())
     found = answers.written_answers(notebook, row.edition, others)
     row.figures = own_work.figures(row, notebook)
     row.written = found.answers

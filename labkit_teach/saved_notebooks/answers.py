@@ -47,30 +47,27 @@ def written_answers(notebook: Any, part: Edition, others: Sequence[Edition] = ()
 
     `others` are further parts in the same notebook, whose text and answers are left out.
     """
-    parts = [part, *others]
-    student_text, questions = StudentText(parts), [(each, q) for each in parts for q in each.questions]
+    student_text = StudentText([part, *others])
+    part_of = {question: each for each in (part, *others) for question in each.questions}
 
-    def owner(cell: Any) -> tuple[Edition, Question] | None:
+    def answered_in(cell: Any) -> Question | None:
         nbgrader = cell.metadata.get("nbgrader")
         named = nbgrader.get("grade_id") if isinstance(nbgrader, dict) else None
-        by_id = [(each, q) for each, q in questions if q.cell_id == cell.get("id")]
-        return next(iter(by_id or [(each, q) for each, q in questions if q.name == named]), None)
+        by_id = [question for question in part_of if question.cell_id == cell.get("id")]
+        return next(iter(by_id or [question for question in part_of if question.name == named]), None)
+
+    def asked_in(cell: Any) -> Question | None:
+        return next((question for question in part_of if question.text[:60] in cell.source), None)
 
     texts: dict[Question | None, list[str]] = defaultdict(list)
     answered: set[Question | None] = set()
     within, current = part, None
     for cell in notebook.cells:
-        owned, original = owner(cell), student_text.original(cell)
-        asked = next(((each, q) for each, q in questions if q.text[:60] in cell.source), None)
-        if cell.get("is_note"):  # what follows an update's note does not answer the question above it
+        owned, original = answered_in(cell), student_text.original(cell)
+        if found := owned or asked_in(cell) or (original and asked_in(original)):
+            within, current = part_of[found], found
+        elif original or cell.get("is_note"):  # what follows does not answer the question above
             current = None
-        if original and not owned:
-            current = None
-            asked = asked or next(
-                ((each, q) for each, q in questions if q.text[:60] in original.source), None
-            )
-        if found := owned or asked:
-            within, current = found
         text = student_text.text(cell, original, is_answer=current is not None)
         (_, opening), *labelled = _labelled(text, within)
         under = current if found or opening.strip() else None

@@ -64,9 +64,8 @@ class Kernel:
     def __init__(self, lab: Session) -> None:
         shell: Any = get_ipython()
         self.lab, self.variables = lab, names.variables()
-        self.history = list(
-            map(reader.without_installer, shell.history_manager.input_hist_raw if shell else [])
-        )
+        typed = shell.history_manager.input_hist_raw if shell else []
+        self.history = list(map(reader.without_installer, typed))
         name = self.variables.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME") or ""
         self.path, self.part = self._find(lab.notebooks, Path(name))
         self.notebook = reader.parse(self.path.read_bytes()) if self.path else None
@@ -95,7 +94,7 @@ class Kernel:
         session_caveats = self.lab.caveats + parts_in_use.edited()
         held = (value for name, value in self.variables.items() if name != "Out" and name[0] != "_")
         model_caveats = running_cell.caveats_held_by(held)
-        items = [self._item(task, verdicts.get(task.exercise), self.part) for task in self.part.tasks]
+        items = [self._item(task, verdicts[task.exercise], self.part) for task in self.part.tasks]
         borrowed = caveats.exercises_in(session_caveats + model_caveats, caveats.BORROWED, caveats.STAND_IN)
         blank = written_answers(self.notebook, self.part).blank if self.notebook else None
         now = Progress(items, self.part.questions, blank, progress.borrowing_notes(borrowed, items))
@@ -113,7 +112,7 @@ class Kernel:
             steps.append("run any answer that you have edited, save, and run this again")
         else:
             now.notes.append(f"Written answers are read from {self.path.name}, as last saved.")
-        if any(not verdicts.get(item.task.exercise) and item.state != "unanswered" for item in items):
+        if any(not verdicts[item.task.exercise] and item.state != "unanswered" for item in items):
             steps.append("run the cells from the top")
         steps.append(now.next_step())
         replaced = caveats.exercises_in(session_caveats, caveats.BORROWED, caveats.STAND_IN, caveats.EDITED)
@@ -122,9 +121,9 @@ class Kernel:
         if outdated := [caveat for caveat in model_caveats if caveat not in session_caveats]:
             now.notes.append(f"A model that was trained earlier is still labelled {caveats.label(outdated)}.")
             steps.append("restart the kernel and run all cells, to train that model again")
-        last = (
-            "save, and run `lab.hand_in()`" if self.path else f"look over your written answers, then {HOSTED}"
-        )
+        last = "save, and run `lab.hand_in()`"
+        if not self.path:
+            last = f"look over your written answers, then {HOSTED}"
         next_step = next(filter(None, steps), last)
         lines = [f"Part {self.part.name}: {now.summary()}.", *now.details(), f"Next: {next_step}."]
         return "\n".join(lines), not any(steps)
@@ -152,7 +151,7 @@ class Kernel:
         )
         return str(self.path), warning if seconds > JUST_SAVED else ""
 
-    def _item(self, task: Task, verdicts: list[tuple[str, str]] | None, part: Outline) -> Item:
+    def _item(self, task: Task, verdicts: list[tuple[str, str]], part: Outline) -> Item:
         """Take the best of the kernel's verdicts or, if it has none, the verdict that was saved."""
         if verdicts:
             return Item(task, *min(verdicts, key=lambda each: list(progress.STATES).index(each[0])))

@@ -72,15 +72,15 @@ def of_shipped(path: Path, notebook: Node) -> Outline:
 
 def outline_of(notebook: Node, path: Path) -> Outline | None:
     """Use the hand-out in the notebook's metadata or, without one, the most similar of labkit's own editions."""
-    stated = str(notebook.labkit.get("part") or "")
+    stated, named = str(notebook.labkit.get("part") or ""), path.stem.partition("_")[0]
     if given := decode_handout(notebook.labkit.get("given")):
         handout = reader.parse(given)
         title = next((cell.source for cell in handout.cells if cell.source.startswith("# ")), "")
-        titled, named = title[2:].partition(".")[0], path.stem.partition("_")[0]
+        titled = title[2:].partition(".")[0]
         is_part = titled[:-1].isdecimal() and titled[-1].isalpha()
         outline = from_cells(handout, (titled if is_part else stated or named).lower())
         return outline if outline.tasks or outline.questions else None
-    own = from_cells(notebook, stated or path.stem.partition("_")[0])
+    own = from_cells(notebook, stated or named)
     if (own.tasks or own.questions) and any(BEGIN in cell.source for cell in notebook.cells):
         return own
     lines, editions = reader.lines_of(notebook), shipped(stated)

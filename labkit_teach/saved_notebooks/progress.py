@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from labkit.support import outputs, source_hashes
+from labkit.support import outputs
+from labkit.support.source_hashes import digest
 from labkit_teach.saved_notebooks import reader
 from labkit_teach.saved_notebooks.answers import written_answers
 from labkit_teach.saved_notebooks.outline import Outline
@@ -69,10 +70,10 @@ class Progress:
         if not self.questions:
             return code
         worth = f"worth {sum(question.points for question in self.questions):g}, graded by a person"
-        done = "" if self.blank is None else f"{len(self.questions) - len(self.blank)} of "
-        return (
-            f"{code}; {done}{len(self.questions)} written question(s){' answered' if done else ''} ({worth})"
-        )
+        asked = f"{len(self.questions)} written question(s)"
+        if self.blank is not None:
+            asked = f"{len(self.questions) - len(self.blank)} of {asked} answered"
+        return f"{code}; {asked} ({worth})"
 
     def details(self, everything: bool = True) -> Iterator[str]:
         yield from (str(item) for item in self.items if everything or item.state != "correct" or item.note)
@@ -88,28 +89,20 @@ class Progress:
         return f"answer {self.title(self.blank[0])}, and save" if self.blank else ""
 
 
-def last_check(notebook: Any, exercise: str) -> tuple[int, dict[str, Any]]:
+def last_check(notebook: Node, exercise: str) -> tuple[int, dict[str, Any]]:
     """Return the execution count of the latest saved check of this exercise, and the data in its output."""
     found: list[tuple[int, dict[str, Any]]] = [(0, {})]
-    for cell in notebook.cells:
-        for output in cell.outputs:
-            data = output.get("data") if isinstance(output, dict) else None
-            facts = data.get(outputs.MIME) if isinstance(data, dict) else None
-            is_check = isinstance(facts, dict) and facts.get("exercise") == exercise
-            if is_check and facts and str(facts.get("verdict")) in outputs.VERDICTS:
-                found.append((_count(cell), facts))
+    for cell, facts, _ in reader.declared_in(notebook.cells):
+        if facts.get("exercise") == exercise and str(facts.get("verdict")) in outputs.VERDICTS:
+            found.append((reader.execution_count(cell), facts))
     return max(reversed(found), key=lambda each: each[0])
-
-
-def _count(cell: Node) -> int:
-    return cell.execution_count if isinstance(cell.execution_count, int) else 0
 
 
 def _is_stub(source: str, given: Sequence[str]) -> bool:
     if STUB[1] not in source:
         return False
     stubs = [each for each in given if STUB[1] in each]
-    return not stubs or source_hashes.digest(source) in map(source_hashes.digest, stubs)
+    return not stubs or digest(source) in map(digest, stubs)
 
 
 def as_saved(notebook: Node, outline: Outline, task: Task) -> Item:
@@ -119,23 +112,20 @@ def as_saved(notebook: Node, outline: Outline, task: Task) -> Item:
     answer_cells = [cell for cell in code if reader.defines(cell.source, task.answer)]
     count, facts = last_check(notebook, task.exercise)
     checked_hashes = facts.get("cells") if isinstance(facts.get("cells"), list) else None
-    hashes = [source_hashes.digest(cell.source) for cell in code]
+    hashes = [digest(cell.source) for cell in code]
     is_intact = checked_hashes and all(each in hashes for each in checked_hashes)
     if not is_intact and answer_cells and all(_is_stub(cell.source, given) for cell in answer_cells):
         return Item(task, "unanswered")
     if not facts:
         is_untouched = all(cell.source in given and STUB[1] in "".join(given) for cell in answer_cells)
         return Item(task, "unanswered" if is_untouched else "unchecked")
-    rerun = [cell for cell in answer_cells if _count(cell) > count and ".use(" not in cell.source]
+    later = [cell.source for cell in answer_cells if reader.execution_count(cell) > count]
+    rerun = [source for source in later if ".use(" not in source]
     if checked_hashes:
-        is_stale = not is_intact or any(
-            source_hashes.digest(cell.source) not in checked_hashes for cell in rerun
-        )
+        is_stale = not is_intact or any(digest(source) not in checked_hashes for source in rerun)
     else:
-        is_filled = (
-            facts["verdict"] == "unanswered" and answer_cells and STUB[1] not in answer_cells[-1].source
-        )
-        is_stale = bool(rerun or is_filled)
+        is_filled = answer_cells and STUB[1] not in answer_cells[-1].source
+        is_stale = bool(rerun or (is_filled and facts["verdict"] == "unanswered"))
     return Item(task, "stale", f"it was {facts['verdict']}") if is_stale else Item(task, facts["verdict"])
 
 

@@ -2,9 +2,11 @@
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from labkit.settings import LabkitError
+from labkit.support import outputs
 from labkit_teach.saved_notebooks import parse_errors
 
 # What labkit itself writes into a hand-out: the cell that installs it, and an update's notes.
@@ -83,3 +85,21 @@ def lines_of(notebook: Any) -> set[str]:
 
 def code_in(notebook: Any) -> list[str]:
     return [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def declared_in(cells: Iterable[Any]) -> Iterator[tuple[Any, dict[str, Any], str]]:
+    """Yield the cell, the declared facts and the text of each of labkit's outputs. Any other output is skipped."""
+    for cell in cells:
+        for output in cell.get("outputs") or []:
+            match output:
+                case {"data": {outputs.MIME: dict(facts)} as data}:
+                    yield cell, facts, joined(data.get("text/plain"))
+
+
+def joined(value: object) -> str:
+    """Join a text that the notebook stores as a list of lines."""
+    return "".join(map(str, value)) if isinstance(value, list) else str(value or "")
+
+
+def execution_count(cell: Node) -> int:
+    return cell.execution_count if isinstance(cell.execution_count, int) else 0

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 from labkit_teach.saved_notebooks.markdown import fenced
+from labkit_teach.saved_notebooks.reader import joined
 from labkit_teach.saved_notebooks.tasks import BEGIN, END, Edition
 
 # Strings are matched too, so that a # inside one starts no comment.
@@ -72,11 +73,6 @@ def _inserted(source: str, original: str) -> str:
     return "\n\n".join(kept)
 
 
-def _joined(value: object) -> str:
-    """Join a text that the notebook stores as a list of lines."""
-    return "".join(map(str, value)) if isinstance(value, list) else str(value or "")
-
-
 class StudentText:
     """Takes a notebook's cells in order, and collects the student's pictures in `attachments`."""
 
@@ -93,10 +89,8 @@ class StudentText:
         """Return the course's cell that this one was made from, if any. A later cell that quotes it has none."""
         if not cell.source.strip():
             return None
-        found = self.sources.get(_plain(cell.source))
-        found = found or next(
-            (given for given, _ in self.given if given.get("id", 0) == cell.get("id")), None
-        )
+        same_id = (given for given, _ in self.given if given.get("id", 0) == cell.get("id"))
+        found = self.sources.get(_plain(cell.source)) or next(same_id, None)
         if not found:
             shared = [
                 (sum(line in cell.source for line in lines), given)
@@ -128,13 +122,12 @@ class StudentText:
             data = output["data"] if isinstance(output.get("data"), dict) else {}
             if kind := next((kind for kind in PICTURES if kind in data), None):
                 shown.append(f"![output]({self._attach({kind: data[kind]})})")
-            elif printed := _joined(output.get("text") or data.get("text/plain")):
+            elif printed := joined(output.get("text") or data.get("text/plain")):
                 shown.append(fenced(printed[:5000].strip()))
         return "\n\n".join(shown)
 
     def _with_pictures(self, text: str, cell: Any) -> str:
-        attachments = cell.get("attachments")
-        for name, bundle in attachments.items() if isinstance(attachments, dict) else ():
+        for name, bundle in cell.get("attachments", {}).items():
             if isinstance(bundle, dict) and bundle not in self.pictures:
                 address = self._attach(bundle)
                 mention = rf"attachment:(?:{re.escape(name)}|{re.escape(quote(name))})(?![\w.-])"
@@ -144,7 +137,7 @@ class StudentText:
 
     def _attach(self, bundle: dict[str, Any]) -> str:
         """Store a picture under a hash of its content, because every pasted picture is called image.png."""
-        bundle = {kind: "".join(_joined(content).split()) for kind, content in bundle.items()}
+        bundle = {kind: "".join(joined(content).split()) for kind, content in bundle.items()}
         name = "picture-" + hashlib.sha256(json.dumps(bundle, sort_keys=True).encode()).hexdigest()[:12]
         self.attachments[name] = bundle
         return f"attachment:{name}"

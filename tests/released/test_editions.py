@@ -7,6 +7,7 @@ import pytest
 import labkit
 from labkit_teach.course import Course
 from labkit_teach.grading import parts
+from labkit_teach.saved_notebooks import reader
 from tests.labkit_teach.grading.classroom import grade
 
 COURSE = Course.built_in()
@@ -42,7 +43,7 @@ def test_its_exercises_keep_their_names_and_points(part):
 @pytest.mark.parametrize("part", EVERY, ids=named)
 def test_each_edition_is_told_from_the_others(part):
     for content in (submitted(part.handout), submitted(part.worked, lambda cell: cell.cell_type == "code")):
-        assert parts.recognise(parts.parse(content), COURSE) is part
+        assert parts.recognise(reader.parse(content), COURSE) is part
 
 
 def test_a_mixed_class_is_marked_by_edition_and_the_page_says_so(tmp_path):

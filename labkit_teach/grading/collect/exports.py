@@ -11,9 +11,7 @@ from labkit_teach.grading.collect import names
 from labkit_teach.grading.rows import Origin
 
 MOODLE = re.compile(r"(?P<name>.*?)_(?P<user>\d+)_assignsubmission_(?:[a-z]+(?:_|$))?(?P<rest>.*)")
-ANONYMOUS = re.compile(
-    r"(?P<late>LATE_)?anon_(?P<user>[A-Za-z0-9]+)_" r"(?:(?P<upload>\d+)_|(?=text\.|link\.))"
-)
+ANONYMOUS = re.compile(r"(?P<late>LATE_)?anon_(?P<user>[A-Za-z0-9]+)_(?:(?P<upload>\d+)_|(?=text\.|link\.))")
 IDS = re.compile(
     r"(?:^|_)(?P<late>LATE_)?(?P<user>[1-9]\d*)_(?:(?P<upload>[1-9]\d+)_(?=.)|(?=(?:text|link)\.html$))",
     re.IGNORECASE,
@@ -86,13 +84,12 @@ def _most_likely(parses: dict[str, list[Label]]) -> list[Label]:
 
 
 def _titles(own: Iterable[Label], cleaner: names.NameCleaner) -> set[str]:
-    """Return the words in the files' own names that could be a person's name."""
-    titles = (cleaner.remainder(names.before_resubmission(label.original)) for label in own)
-    return {title for title in titles if title.isdigit() or not names.is_generic(title)}
+    return {cleaner.title(label.original) for label in own} - {""}
 
 
-def _notebooks_and_archives(own: Iterable[Label]) -> list[Label]:
-    return [label for label in own if label.original.lower().endswith((".ipynb", ".zip"))]
+def _has_several_titles(own: Iterable[Label], cleaner: names.NameCleaner) -> bool:
+    works = (label for label in own if label.original.lower().endswith((".ipynb", ".zip")))
+    return len(_titles(works, cleaner)) > 1
 
 
 def _is_one_person(own: list[Label], alone: bool, cleaner: names.NameCleaner) -> bool:
@@ -103,9 +100,7 @@ def _is_one_person(own: list[Label], alone: bool, cleaner: names.NameCleaner) ->
     uploads = {label.origin.attachment for label in own} - {""}
     if any(len(_titles((x for x in own if x.origin.attachment == each), cleaner)) > 1 for each in uploads):
         return False
-    if len(_titles(_notebooks_and_archives(own), cleaner)) < 2 or any(
-        x.origin.late or x.origin.anonymous for x in own
-    ):
+    if not _has_several_titles(own, cleaner) or any(x.origin.late or x.origin.anonymous for x in own):
         return True
     is_dated = all(DATED.search(f"{x.origin.user}_{x.origin.attachment}") for x in own)
     is_course_code = re.fullmatch(r"(?!group|team)\D*\d\w*", student)
@@ -121,6 +116,6 @@ def read(listing: Collection[str], cleaner: names.NameCleaner) -> dict[str, Labe
         users[label.origin.user].append(label)
     alone = len(users) == 1
     for own in (own for own in users.values() if _is_one_person(own, alone, cleaner)):
-        warning = UNCERTAIN if alone and len(_titles(_notebooks_and_archives(own), cleaner)) > 1 else ""
+        warning = UNCERTAIN if alone and _has_several_titles(own, cleaner) else ""
         labels |= {label.origin.name: replace(label, warning=warning) for label in own}
     return labels

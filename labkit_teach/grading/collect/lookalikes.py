@@ -17,34 +17,28 @@ SEPARATED = (
 JOINED = "the roster has this Canvas id, but its notebooks of the same part have unrelated titles"
 
 
-def _title(each: Owned, cleaner: names.NameCleaner) -> str:
-    title = cleaner.remainder(names.before_resubmission(each.within.parts[0]))
-    return "" if names.is_generic(title) and not title.isdigit() else title
-
-
 def _could_be_several(own: Sequence[Owned], held: Held, cleaner: names.NameCleaner) -> bool:
     """Return whether two titles are unrelated, as `lab_erin` and `lab_frank` are. `erin_fixed` relates to `erin`."""
     titles = defaultdict(list)
     for each in own:
         for part in held.get(each.entry, ()):
-            titles[part].append(set(re.findall(r"[^\W_]+", _title(each, cleaner).casefold())))
-    return any(
-        one - other and other - one for same in titles.values() for one, other in combinations(same, 2)
-    )
+            titles[part].append(set(re.findall(r"[^\W_]+", cleaner.title(each.within.parts[0]).casefold())))
+    pairs = (pair for same in titles.values() for pair in combinations(same, 2))
+    return any(one - other and other - one for one, other in pairs)
 
 
 def _split(own: Sequence[Owned], held: Held, cleaner: names.NameCleaner) -> Iterator[Owned]:
     """Make each title a student. A module or a data file is offered to all of them."""
 
     def name(each: Owned) -> str:
-        return f"{each.student}_{each.origin.user}_{_title(each, cleaner)}".strip("_")
+        return f"{each.student}_{each.origin.user}_{cleaner.title(each.within.parts[0])}".strip("_")
 
     works = {each.origin.name: name(each) for each in own if each.entry in held}
     for each in own:
         is_work = each.origin.name in works or each.entry.suffix in (*DOCUMENTS, ".zip", ".md")
         origin, warning = Origin(name=each.origin.name), SEPARATED.format(each.origin.user)
         for student in [name(each)] if is_work else dict.fromkeys(works.values()):
-            yield replace(each, student=student, person=student, origin=origin, warning=warning)
+            yield replace(each, student=student, origin=origin, warning=warning)
 
 
 def resolve(

@@ -54,3 +54,8 @@ class NameCleaner:
         text = COPY.sub("", stem(name)).removeprefix("Copy of ")
         text = re.sub(rf"(?:{'|'.join(patterns)})(-\d{{1,2}}$)?", "", text, flags=re.IGNORECASE)
         return text.strip(" _-.")
+
+    def title(self, name: str) -> str:
+        """Return the words of an uploaded file's own name that could be a person's name, if there are any."""
+        title = self.remainder(before_resubmission(name))
+        return title if title.isdigit() or not is_generic(title) else ""

@@ -21,11 +21,14 @@ class Owned:
 
     entry: Entry
     student: str
-    person: str
     origin: Origin
     within: PurePosixPath  # its path in the student's own folder
     shared: bool = False  # it was in a flat folder, among other students' files
     warning: str = ""  # why a person should check the owner
+
+    @property
+    def person(self) -> str:
+        return self.origin.user or self.student
 
 
 def _labels(entries: Sequence[Entry], cleaner: names.NameCleaner) -> dict[PurePosixPath, exports.Label]:
@@ -47,7 +50,7 @@ def _exported(entry: Entry, labels: Mapping[PurePosixPath, exports.Label]) -> Ow
     for path in (*reversed(entry.name.parents), entry.name):
         if label := labels.get(path):
             within = PurePosixPath(label.original, entry.name.relative_to(path))
-            return Owned(entry, label.student, label.origin.user, label.origin, within, warning=label.warning)
+            return Owned(entry, label.student, label.origin, within, warning=label.warning)
     return None
 
 
@@ -55,11 +58,9 @@ def _named(entry: Entry, container: str, held: Held, cleaner: names.NameCleaner)
     top, *rest = entry.name.parts
     origin, is_archive = Origin(name=top), top.lower().endswith(".zip")
     if (rest or entry.is_folder) and not is_archive:
-        name = normalize("NFC", top)
-        return Owned(entry, name, name, origin, PurePosixPath(*rest))
+        return Owned(entry, normalize("NFC", top), origin, PurePosixPath(*rest))
     inside = [part for each in held if each.name.parts[0] == top for part in held[each]]
-    name = cleaner.remainder(top, inside) or container
-    return Owned(entry, name, name, origin, entry.name, shared=not rest)
+    return Owned(entry, cleaner.remainder(top, inside) or container, origin, entry.name, shared=not rest)
 
 
 def _separate_numbered_copies(owned: list[Owned], container: str, held: Held) -> list[Owned]:
@@ -67,19 +68,16 @@ def _separate_numbered_copies(owned: list[Owned], container: str, held: Held) ->
 
     def is_nameless(each: Owned) -> bool:
         is_file = each.shared or each.origin.name.lower().endswith(".zip")
-        return (
-            is_file and not each.origin.user and (each.student == container or names.is_generic(each.student))
-        )
+        names_nobody = each.student == container or names.is_generic(each.student)
+        return is_file and names_nobody and not each.origin.user
 
     nameless = [each for each in owned if is_nameless(each) and held.get(each.entry)]
     attempts = Counter((each.person, part) for each in nameless for part in held[each.entry])
     repeated = {person for (person, _), number in attempts.items() if number > 1}
-    uncertain = {
-        each.person for each in nameless if each.person in repeated and names.is_numbered(each.origin.name)
-    }
+    uncertain = repeated & {each.person for each in nameless if names.is_numbered(each.origin.name)}
     warning = "the file's name does not say whose it is, so it is treated as a separate student"
     return [
-        replace(each, student=(name := names.stem(each.origin.name)), person=name, warning=warning)
+        replace(each, student=names.stem(each.origin.name), warning=warning)
         if each.person in uncertain and is_nameless(each)
         else each
         for each in owned
@@ -94,7 +92,7 @@ def of_a_class(
     owned = [_exported(entry, labels) or _named(entry, container, held, cleaner) for entry in entries]
     if any(each.person == container and each.entry in held for each in owned):
         owned = [
-            replace(each, student=container, person=container)
+            replace(each, student=container)
             if each.shared and each.entry not in held and names.is_generic(each.student)
             else each
             for each in owned
@@ -106,9 +104,9 @@ def of_one_student(
     entries: Sequence[Entry], archive_name: str, student: str, cleaner: names.NameCleaner
 ) -> list[Owned]:
     """Give every file to one student. `archive_name` is the archive's name, which an export may have given it."""
-    if label := exports.read([archive_name], cleaner).get(archive_name):
-        return [Owned(entry, label.student, label.origin.user, label.origin, entry.name) for entry in entries]
-    return [Owned(entry, student, student, Origin(name=archive_name), entry.name) for entry in entries]
+    label = exports.read([archive_name], cleaner).get(archive_name)
+    student, origin = (label.student, label.origin) if label else (student, Origin(name=archive_name))
+    return [Owned(entry, student, origin, entry.name) for entry in entries]
 
 
 def is_one_students(
@@ -122,11 +120,8 @@ def is_one_students(
         return cleaner.remainder(entry.name.parts[0], held.get(entry, ()))
 
     def could_be_anothers(entry: Entry) -> bool:
-        return (
-            len(entry.name.parts) > 1
-            or names.is_numbered(entry.name.name)
-            or bool(re.search(r"\d", title(entry)))
-        )
+        has_number = names.is_numbered(entry.name.name) or bool(re.search(r"\d", title(entry)))
+        return has_number or len(entry.name.parts) > 1
 
     parts = [part for each in held.values() for part in each]
     if len(set(parts)) < len(parts) and any(map(could_be_anothers, held)):

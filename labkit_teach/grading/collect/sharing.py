@@ -52,27 +52,20 @@ class Sharing:
     def dispute(self, notebook: Owned, answers: Collection[str]) -> str:
         """Say why a notebook cannot be graded until the owner of a file is known, or return "" if it can."""
         for entry in self.asked[notebook]:
+            name = entry.name.name
             if any(_content(other) != _content(entry) for other in self.namesakes.get(entry, ())):
-                return (
-                    f"It uses {entry.name.name}, and the folder has several versions of that file. {ADVICE}"
-                )
+                return f"It uses {name}, and the folder has several versions of that file. {ADVICE}"
             if entry.suffix == ".py" and self._is_shared(entry):
                 source = _content(entry).decode(errors="replace")
                 if any(defines(source, answer) for answer in answers):
-                    return (
-                        f"Its answers are in {entry.name.name}, which another notebook imports too. {ADVICE}"
-                    )
+                    return f"Its answers are in {name}, which another notebook imports too. {ADVICE}"
         return ""
 
-    def shared(self, notebook: Owned) -> frozenset[str]:
-        """Return the names of a notebook's files that may belong to somebody else."""
-
-        def is_uncertain(entry: Entry) -> bool:
-            if entry in self.asked[notebook]:
-                return self._is_shared(entry)
-            return entry in self.loose or bool(self.users.get(entry, set()) - {notebook.person})
-
-        return frozenset(str(name) for name, entry in self.files[notebook].items() if is_uncertain(entry))
+    def is_own(self, notebook: Owned, entry: Entry) -> bool:
+        """Return whether a file that goes with a notebook cannot belong to somebody else."""
+        if entry in self.asked[notebook]:
+            return not self._is_shared(entry)
+        return entry not in self.loose and self.users.get(entry, set()) <= {notebook.person}
 
     def notes(self, notebook: Owned) -> list[str]:
         """Return a note for each shared module, unless most of the class imports it, as if it were the instructor's."""

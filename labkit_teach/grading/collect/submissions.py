@@ -1,10 +1,11 @@
-"""Make a row for each part in each notebook, and one for each student who submitted something else."""
+"""Find a submission for each part in each notebook, and one for each student who sent something else."""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from labkit.session import lesson_copy
 from labkit.settings import LabkitError, UsageError
@@ -16,7 +17,8 @@ from labkit_teach.grading.collect.owners import Owned
 from labkit_teach.grading.collect.sharing import Sharing
 from labkit_teach.grading.collect.unpack import Entry, Unpacker
 from labkit_teach.grading.limits import Limits
-from labkit_teach.grading.rows import Row
+from labkit_teach.grading.records import HandIn
+from labkit_teach.saved_notebooks import reader
 
 WHOLE_CLASS = re.compile(r"(submissions|class|students|export|hand-?ins)(\b.*|_.*)?", re.IGNORECASE)
 PAPERWORK = re.compile(r".*\.(csv|tsv|xlsx|toml)|(readme|requirements|agents)(\.\w+)?", re.IGNORECASE)
@@ -29,22 +31,16 @@ class NoNotebooks(UsageError):
 
 @dataclass(frozen=True)
 class Submission:
-    row: Row
+    """An entry for the record, with the files that it was made from."""
+
+    hand_in: HandIn
+    edition: Part | None = None
     path: Path | None = None
     files: dict[str, Path] = field(default_factory=dict)  # to put beside it, by relative path
-    modified: float = 0
-    is_worked: bool = True
+    modules: dict[str, Path] = field(
+        default_factory=dict
+    )  # the Python files that are certainly the student's
     texts: dict[str, Path] = field(default_factory=dict)  # what they wrote outside the notebook, by file name
-    shared: frozenset[str] = frozenset()  # those `files` that may be somebody else's
-
-    @property
-    def modules(self) -> dict[str, Path]:
-        """The student's own Python files, which feedback may show and the copying report may compare."""
-        return {
-            name: path
-            for name, path in self.files.items()
-            if name.endswith(".py") and name not in self.shared
-        }
 
 
 @dataclass(frozen=True)
@@ -126,14 +122,14 @@ def _read(entry: Entry, recogniser: parts.Recogniser) -> _Notebook:
     if not entry.path:
         return _Notebook(fault=entry.fault)
     try:
-        notebook = parts.parse(entry.path.read_bytes())
+        notebook = reader.parse(entry.path.read_bytes())
     except LabkitError as error:
         return _Notebook(fault=f"{entry.name.name}, {error}")
     held = recogniser.parts_in(notebook)
     return _Notebook(
         held,
         [part.name for part in held if parts.is_untouched(notebook, part)],
-        "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code"),
+        "\n".join(reader.code_in(notebook)),
         is_guide=not held and recogniser.is_guide(notebook),
     )
 
@@ -194,27 +190,13 @@ def _submissions(
     people: list[list[Owned]], notebooks: dict[Entry, _Notebook], common: list[Entry], container: str
 ) -> list[Submission]:
     code = {entry: notebook.code for entry, notebook in notebooks.items()}
-    sharing, found = Sharing(people, code, common, container), []
+    sharing = Sharing(people, code, common, container)
+    found: list[Submission] = []
     for own in people:
+        others = [each for each in own if each.entry not in notebooks]
         for each in (each for each in own if each.entry in notebooks):
-            notebook, asked = notebooks[each.entry], sharing.asked[each]
-            if dispute := sharing.dispute(
-                each, [task.answer for part in notebook.held for task in part.tasks]
-            ):
-                found.append(Submission(_ungraded(each, "unreadable", dispute), each.entry.path))
-                continue
-            files = {
-                str(name): entry.path for name, entry in sorted(sharing.files[each].items()) if entry.path
-            }
-            also = [x for x in own if not (x.entry in notebooks or x.entry in asked or x.entry.is_needed)]
-            texts = _texts(also, each.within.parent)
-            looks = _unread([x.entry for x in also if x.entry.path not in texts.values()]) + sharing.notes(
-                each
-            )
-            for submission in _of_notebook(each, notebook, files):
-                submission.row.looks += looks if submission.row.part else []
-                found.append(replace(submission, texts=texts, shared=sharing.shared(each)))
-    present = {submission.row.person for submission in found}
+            found += _of_notebook(each, notebooks[each.entry], others, sharing)
+    present = {submission.hand_in.person for submission in found}
     for own in people:
         faulty = [each for each in own if each.entry.suffix == ".zip"]
         found += [Submission(_ungraded(each, "unreadable", each.entry.fault)) for each in faulty]
@@ -222,10 +204,41 @@ def _submissions(
         if rest and not faulty and not any(each.entry in notebooks for each in own):
             sent = ", ".join(each.entry.name.name for each in rest[:5] if not each.entry.is_folder)
             remark = f"No notebook was handed in, only {sent}." if sent else "The folder is empty."
-            found.append(
-                Submission(_ungraded(rest[0], "missing", remark), texts=_texts(rest, PurePosixPath()))
-            )
+            hand_in = _ungraded(rest[0], "missing", remark)
+            found.append(Submission(hand_in, texts=_texts(rest, PurePosixPath())))
     return found
+
+
+def _of_notebook(
+    each: Owned, notebook: _Notebook, others: list[Owned], sharing: Sharing
+) -> Iterator[Submission]:
+    """Yield a submission for each part in a notebook. `others` are the student's files that are not notebooks."""
+    path = each.entry.path
+    if dispute := sharing.dispute(each, [task.answer for part in notebook.held for task in part.tasks]):
+        yield Submission(_ungraded(each, "unreadable", dispute), path=path)
+        return
+    also = [x for x in others if not (x.entry in sharing.asked[each] or x.entry.is_needed)]
+    texts = _texts(also, each.within.parent)
+    if notebook.fault:
+        yield Submission(_ungraded(each, "unreadable", notebook.fault), texts=texts)
+    elif not notebook.held:
+        remark = "This notebook is like no part of the course."
+        yield Submission(_ungraded(each, "unrecognised", remark), path=path, texts=texts)
+    beside = {str(name): entry for name, entry in sorted(sharing.files[each].items())}
+    files = {name: entry.path for name, entry in beside.items() if entry.path}
+    modules = {
+        name: files[name] for name in files if name.endswith(".py") and sharing.is_own(each, beside[name])
+    }
+    for part in notebook.held:
+        hand_in = _hand_in(each, part=part.name, edition=part.edition, modified=each.entry.modified)
+        hand_in.is_worked = part.name not in notebook.untouched
+        if more := [other.name for other in notebook.held if other is not part]:
+            hand_in.remark = f"This notebook also holds part {', '.join(more)}."
+        if re.search(r"^<{7} ", notebook.code, re.MULTILINE):
+            hand_in.looks.append("a code cell holds the markers of a merge conflict")
+        hand_in.looks += _unread([x.entry for x in also if x.entry.path not in texts.values()])
+        hand_in.looks += sharing.notes(each)
+        yield Submission(hand_in, part, path, files, modules, texts)
 
 
 def _is_nobodys(each: Owned, used: set[str], present: set[str], container: str) -> bool:
@@ -256,29 +269,12 @@ def _unread(also: list[Entry]) -> list[str]:
     return looks + [f"{e.name.name} was left out: {e.fault}" for e in also if e.fault and e.suffix != ".zip"]
 
 
-def _row(each: Owned) -> Row:
+def _hand_in(each: Owned, **fields: Any) -> HandIn:
     looks = [each.warning] if each.warning else []
-    return Row(each.student, str(each.entry.name), looks=looks, person=each.person, origin=each.origin)
+    return HandIn(each.student, each.person, each.origin, str(each.entry.name), looks=looks, **fields)
 
 
-def _ungraded(each: Owned, status: str, remark: str) -> Row:
-    row = replace(_row(each), status=status, remark=remark)
-    row.looks.append(f"not graded, so a person must look: {remark}")
-    return row
-
-
-def _of_notebook(each: Owned, notebook: _Notebook, files: dict[str, Path]) -> Iterator[Submission]:
-    if notebook.fault:
-        yield Submission(_ungraded(each, "unreadable", notebook.fault))
-    elif not notebook.held:
-        remark = "This notebook is like no part of the course."
-        yield Submission(_ungraded(each, "unrecognised", remark), each.entry.path)
-    for part in notebook.held:
-        row = replace(_row(each), edition=part)
-        if others := [other.name for other in notebook.held if other is not part]:
-            row.remark = f"This notebook also holds part {', '.join(others)}."
-        if re.search(r"^<{7} ", notebook.code, re.MULTILINE):
-            row.looks.append("a code cell holds the markers of a merge conflict")
-        yield Submission(
-            row, each.entry.path, files, each.entry.modified, part.name not in notebook.untouched
-        )
+def _ungraded(each: Owned, status: str, remark: str) -> HandIn:
+    hand_in = _hand_in(each, status=status, remark=remark)
+    hand_in.looks.append(f"not graded, so a person must look: {remark}")
+    return hand_in

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Literal
 
-from nbformat import NotebookNode
-
 from labkit_teach.course import handouts
+from labkit_teach.saved_notebooks.reader import Node
 
 N = 4  # tokens or words in an n-gram
 LIBRARIES = {"torch", "nn", "F", "math", "np", "numpy", "random", "data", "models", "training", "labkit"}
@@ -173,7 +172,7 @@ def of_files(files: Mapping[str, str], given: Given) -> list[Fragment]:
     return [fragment for name, source in files.items() for fragment in _definitions(name, source, given)]
 
 
-def of_cells(cells: Iterable[NotebookNode], given: Given, asides: Collection[int] = ()) -> list[Fragment]:
+def of_cells(cells: Iterable[Node], given: Given, asides: Collection[int] = ()) -> list[Fragment]:
     """Return the fragments of some cells, without the given text. `asides` holds cell numbers, from 0."""
     fragments = []
     for number, cell in enumerate(cells):

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from importlib.resources import files as package_files
 from pathlib import Path
-
-import nbformat
-from nbformat import NotebookNode
+from typing import Any
 
 from labkit import settings
 from labkit.session import lesson_copy
@@ -16,13 +14,13 @@ from labkit.support import sheets
 from labkit.support.templating import render
 from labkit_teach.course import Course
 from labkit_teach.course.parts import Part
-from labkit_teach.grading import parts
 from labkit_teach.grading.copying import fragments, search
 from labkit_teach.grading.copying.evidence import Background, Match
 from labkit_teach.grading.copying.fragments import Fragment, Given
 from labkit_teach.grading.rows import Row
+from labkit_teach.saved_notebooks import reader
 from labkit_teach.saved_notebooks.answers import written_answers
-from labkit_teach.saved_notebooks.reader import defines
+from labkit_teach.saved_notebooks.reader import Node, defines
 
 FORMAT = 1
 PARTNERS = 3  # in a large group of similar submissions, each is shown beside only its closest few
@@ -66,9 +64,7 @@ def find(course: Course, out: Path, rows: Sequence[Row]) -> list[Pair]:
         supplied = given | _supplied_modules(list(own.values()))
         work = {person: _fragments(out, row, supplied) for person, row in own.items()}
         pairs += _pairs_of_students(name, own, work, background)
-        worked = [
-            each for part in course.editions[name] for each in fragments.of_cells(part.worked.cells, given)
-        ]
+        worked = [x for part in course.editions[name] for x in fragments.of_cells(part.worked.cells, given)]
         for title, source in (("the worked notebook", worked), ("labkit's own code", lesson)):
             for person, matches in search.similar_to(work, source):
                 pairs.append(Pair(name, own[person].student, title, matches))
@@ -78,7 +74,7 @@ def find(course: Course, out: Path, rows: Sequence[Row]) -> list[Pair]:
 def course_text(course: Course) -> tuple[Given, Background, list[Fragment]]:
     """Return the text that any edition gives to students, what anybody might write, and the lesson code."""
 
-    def distinct(notebooks: Iterable[NotebookNode]) -> Cells:
+    def distinct(notebooks: Iterable[Any]) -> Cells:
         return frozenset((cell.cell_type, cell.source) for notebook in notebooks for cell in notebook.cells)
 
     editions = [edition for part in course.editions.values() for edition in part]
@@ -89,7 +85,7 @@ def course_text(course: Course) -> tuple[Given, Background, list[Fragment]]:
 @lru_cache(maxsize=1)
 def _indexed(given: Cells, solutions: Cells) -> tuple[Given, Background, list[Fragment]]:
     def split(cells: Cells) -> list[Fragment]:
-        nodes = (nbformat.from_dict({"cell_type": kind, "source": source}) for kind, source in cells)
+        nodes = (Node(cell_type=kind, source=source) for kind, source in cells)
         return fragments.of_cells(nodes, Given())
 
     paths = [path for name in lesson_copy.PACKAGES for path in sorted((settings.PACKAGE / name).glob("*.py"))]
@@ -107,15 +103,15 @@ def _supplied_modules(rows: Sequence[Row]) -> Given:
 
 
 def _fragments(out: Path, row: Row, given: Given) -> list[Fragment]:
-    notebook = parts.parse((out / row.notebook).read_bytes())
+    notebook = reader.parse((out / row.notebook).read_bytes())
     asides = _asides(notebook, row.edition) if row.edition else set()
     return fragments.of_cells(notebook.cells, given, asides) + fragments.of_files(row.helpers, given)
 
 
-def _asides(notebook: NotebookNode, part: Part) -> set[int]:
+def _asides(notebook: Node, part: Part) -> set[int]:
     """Find the cells before the first exercise and after the last that answer no question, such as a cover page."""
 
-    def is_exercise(cell: NotebookNode) -> bool:
+    def is_exercise(cell: Node) -> bool:
         named = (defines(cell.source, task.answer) or task.exercise in cell.source for task in part.tasks)
         return cell.cell_type == "code" and any(named)
 

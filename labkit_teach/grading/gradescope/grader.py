@@ -38,7 +38,8 @@ def _rows(course: Course, layout: Layout) -> list[Row]:
         staging.mkdir()
         with suppress(NoNotebooks):
             found = collect(course, handed_in, out, staging, limits)
-            rows += [each.row for each in found if each.row.part not in ("", *choices.parts)]
+            unasked = [each for each in found if each.hand_in.part not in ("", *choices.parts)]
+            rows += [Row(STUDENT, each.hand_in.file, each.edition) for each in unasked]
             rows += batch.grade(course, handed_in, out, options)
     for row in rows:
         row.file = row.file.removeprefix(f"{STUDENT}/")

@@ -20,10 +20,8 @@ class Execution:
         self.workspace = workspace
         self.script = script
         self.outcomes: dict[int, Outcome] = {}  # the cell that ran last is last
-        broken = workspace.broken_checks()
-        self.results: dict[str, Result] = {
-            e: broken.get(e, {"verdict": "undefined"}) for e in script.candidates
-        }
+        self.results: dict[str, Result] = {e: {"verdict": "undefined"} for e in script.candidates}
+        self.results |= {e: result for e, result in workspace.broken_checks().items() if e in self.results}
         self.hung: dict[str, set[tuple[object, ...]]] = defaultdict(set)  # the versions that reached a limit
 
     def open_exercises(self) -> list[str]:
@@ -37,14 +35,14 @@ class Execution:
             return True
         if result["verdict"] == "undefined" and any(c.definitions for c in self.script.candidates[exercise]):
             return True
-        own = (self.outcomes[number] for number in self.script.own if number in self.outcomes)
-        return result["verdict"] in ("undefined", "unanswered") and any(each.lacks_something for each in own)
+        return result["verdict"] in ("undefined", "unanswered") and self._own_cell_lacks_something()
+
+    def _own_cell_lacks_something(self) -> bool:
+        return any(each.lacks_something for n, each in self.outcomes.items() if n in self.script.own)
 
     def had_trouble(self) -> bool:
         """Return whether a point is lost, and an answer or a cell of the student's lacked something."""
-        own = (self.outcomes[number] for number in self.script.own if number in self.outcomes)
-        has_failed = any(outcome.lacks_something for outcome in own)
-        return any(has_failed or self.is_blocked(exercise) for exercise in self.open_exercises())
+        return any(self._own_cell_lacks_something() or self.is_blocked(e) for e in self.open_exercises())
 
     def run(self, script: Script, skipped: Collection[int] = ()) -> None:
         """Run the cells in the script's order for as long as a result could still change, and retry failed ones."""
@@ -71,9 +69,7 @@ class Execution:
         for _ in range(RETRIES):
             if not (blocked := list(filter(self.is_blocked, self.open_exercises()))):
                 return
-            before = {
-                n: each.errors for n, each in self.outcomes.items() if each.lacks_something and not each.limit
-            }
+            before = {n: x.errors for n, x in self.outcomes.items() if x.lacks_something and not x.limit}
             for number in before:
                 self._run_cell(number)
             for exercise in blocked:
@@ -91,9 +87,8 @@ class Execution:
         result = self.workspace.check(exercise, candidate.expression)
         if results.hit_a_limit(result):
             self.hung[exercise].add(version)
-        is_borrowed = result.get("is_reference") and (
-            best["verdict"] != "undefined" or not candidate.definitions
-        )
+        is_first_definition = best["verdict"] == "undefined" and candidate.definitions
+        is_borrowed = result.get("is_reference") and not is_first_definition
         if results.rank(result) > results.rank(best) and not is_borrowed:
             self.results[exercise] = result
         if results.is_answered(result) and candidate is self.script.candidates[exercise][0]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
+from labkit_teach.grading.cells import EARLIER_CALL
 from labkit_teach.grading.running import machine
 
 # These are inside the scratch folder. A submission's files may reach one level above its notebook.
@@ -45,7 +46,7 @@ def lay_out(scratch: Path, files: Mapping[str, bytes], code: str) -> list[str]:
         written.append(Path(os.path.relpath(path, scratch / WORK)).as_posix())
     notebooks = [content for name, content in sorted(files.items()) if name.lower().endswith(".ipynb")]
     # `lab.earlier` finds a notebook by the start of its name, and skips one that lacks the exercise.
-    for part, exercise in set(re.findall(r"""\.earlier\(\s*["'](\w+)["'],\s*["']([^"']+)""", code)):
+    for part, exercise in set(EARLIER_CALL.findall(code)):
         for number, content in enumerate(notebooks):
             if exercise.encode() in content:
                 _write(scratch / EARLIER / f"{part}_{number}.ipynb", content)

@@ -15,12 +15,8 @@ LIMITS = {
 
 def wrong(exercise: str, tag: str, text: str, review: str = "") -> Result:
     """Return the result of a wrong answer. `review` is a key of `review.REASONS`, if a person should look."""
-    return {
-        "verdict": "wrong",
-        "mistakes": [tag],
-        "message": f"✗ {exercise}: {text} [{tag}]",
-        "review": review,
-    }
+    message = f"✗ {exercise}: {text} [{tag}]"
+    return {"verdict": "wrong", "mistakes": [tag], "message": message, "review": review}
 
 
 def failed(exercise: str, fault: str) -> Result:

@@ -8,24 +8,19 @@ from nbformat import NotebookNode
 from labkit.support import outputs
 from labkit_teach.course import stored
 from labkit_teach.course.measurements import figures_of, is_shown_faithfully, numbers_in, tolerance_of
+from labkit_teach.saved_notebooks.reader import Node, declared_in
 
 
-def _shows_a_pass(output: Any, exercise: str) -> bool:
+def shows_a_pass(notebook: Node, exercise: str) -> bool:
     """Return whether a saved output declares that the check passed, or looks like one that does."""
-    try:
-        facts = output["data"][outputs.MIME]
-        if (facts["kind"], facts["exercise"], facts["verdict"]) == ("check", exercise, "correct"):
+    for _, facts, _ in declared_in(notebook.cells):
+        if (facts.get("kind"), facts.get("exercise"), facts.get("verdict")) == ("check", exercise, "correct"):
             return True
-    except (KeyError, TypeError):
-        pass
-    return outputs.VERDICTS["correct"][0].format(exercise) in str(output)
+    words = outputs.VERDICTS["correct"][0].format(exercise)
+    return any(words in str(cell.outputs) for cell in notebook.cells)
 
 
-def shows_a_pass(notebook: NotebookNode, exercise: str) -> bool:
-    return any(_shows_a_pass(output, exercise) for cell in notebook.cells for output in cell.outputs)
-
-
-def false_passes(notebook: NotebookNode, results: Mapping[str, dict]) -> Iterator[str]:
+def false_passes(notebook: Node, results: Mapping[str, dict]) -> Iterator[str]:
     """Yield a note for each saved pass that the grader cannot reproduce, unless a held-back case explains it."""
     for exercise, result in results.items():
         is_expected = result["verdict"] in ("correct", "failed") or "held_back" in result.get("mistakes", ())
@@ -36,9 +31,7 @@ def false_passes(notebook: NotebookNode, results: Mapping[str, dict]) -> Iterato
             )
 
 
-def unreproduced(
-    notebook: NotebookNode, rerun: Sequence[Mapping[str, Any]], worked: NotebookNode
-) -> list[str]:
+def unreproduced(notebook: Node, rerun: Sequence[Mapping[str, Any]], worked: NotebookNode) -> list[str]:
     """Return a note for each submitted figure that differs from the re-run's by more than the course's tolerance."""
     course, spread, found = dict(numbers_in(worked.cells)), stored.spread(worked), []
     try:
@@ -46,7 +39,7 @@ def unreproduced(
         for output in (output for cell in notebook.cells for output in cell.outputs):
             if not (figures := figures_of(output)):
                 continue
-            if not is_shown_faithfully(figures, output.data):
+            if not is_shown_faithfully(figures, output["data"]):
                 found.append(f"the table {figures.title!r} was edited after it was made")
             for name, claimed in figures.named().items():
                 if name not in course:
@@ -56,9 +49,8 @@ def unreproduced(
                     found.append(f"{name}: submitted {claimed}, but the re-run gave no such figure")
                 elif not abs(again.value - claimed.value) <= tolerance:
                     why = f" (submitted with: {'; '.join(figures.caveats)})" if figures.caveats else ""
-                    found.append(
-                        f"{name}: submitted {claimed}, re-run {again}, tolerance {tolerance:.3g}{why}"
-                    )
+                    values = f"submitted {claimed}, re-run {again}, tolerance {tolerance:.3g}"
+                    found.append(f"{name}: {values}{why}")
     except (KeyError, TypeError, AttributeError, ValueError):
         found.append("a saved table of figures is damaged")
     return found

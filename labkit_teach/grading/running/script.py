@@ -2,19 +2,17 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import filterfalse
-
-from nbformat import NotebookNode
 
 from labkit.support import names
 from labkit_teach.course.handouts import STUB
 from labkit_teach.course.parts import Part, Task
 from labkit_teach.grading import cells
-from labkit_teach.saved_notebooks.reader import defines
+from labkit_teach.grading.cells import DEFINITIONS, IMPORTS
+from labkit_teach.saved_notebooks.reader import Node, defines, execution_count
 
-DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 LIBRARY = re.compile(
     r"(from|import) (labkit|torch|numpy|matplotlib|transformers|math|random|statistics"
     r"|collections|functools|itertools|dataclasses|typing|copy|re|time)\b"
@@ -35,29 +33,23 @@ class Candidate:
 class Script:
     """A submission's code by cell number, in the order in which it is to run."""
 
-    def __init__(self, code: dict[int, str], notebook: NotebookNode, part: Part) -> None:
+    def __init__(self, code: dict[int, str], notebook: Node, part: Part) -> None:
         self.code = code
         self.notebook = notebook
         self.part = part
-        given = {cell.source.strip() for cell in part.handout.cells}
-        self.own = [number for number, source in code.items() if source.strip() not in given]
+        self.own = cells.own(code, part)
         self.trees = {number: ast.Module(cells.readable(source), []) for number, source in code.items()}
         self.names = {number: names.of(tree) for number, tree in self.trees.items()}
         # In `f = lab.use("x", f)` the name is set, but no answer is defined.
         self.defined = {
-            number: names.of(ast.Module(list(filterfalse(_assigns_part, tree.body)), [])).sets
-            for number, tree in self.trees.items()
+            number: _set_by(filterfalse(_assigns_part, tree.body)) for number, tree in self.trees.items()
         }
         self.candidates = {task.exercise: self._candidates(task) for task in part.tasks}
 
     def in_saved_order(self) -> "Script":
         """Return the script in the order of its saved execution counts, after the cells that have none."""
-
-        def count(number: int) -> int:
-            saved = self.notebook.cells[number].get("execution_count")
-            return saved if isinstance(saved, int) else 0
-
-        return Script({n: self.code[n] for n in sorted(self.code, key=count)}, self.notebook, self.part)
+        order = sorted(self.code, key=lambda number: execution_count(self.notebook.cells[number]))
+        return Script({number: self.code[number] for number in order}, self.notebook, self.part)
 
     def dependencies(self, expression: str) -> set[int]:
         """Return the cells that set a name on which the expression depends, directly or not."""
@@ -70,19 +62,18 @@ class Script:
     def irrelevant(self) -> set[int]:
         """Return the given cells on which none of the student's code depends, such as those that train and plot."""
         statements = [node for tree in self.trees.values() for node in tree.body]
-        imports = (node for node in statements if isinstance(node, ast.Import | ast.ImportFrom))
-        libraries = {"lab"}.union(
-            *(names.of(each).sets for each in imports if LIBRARY.match(ast.unparse(each)))
-        )
+        imports = [
+            each for each in statements if isinstance(each, IMPORTS) and LIBRARY.match(ast.unparse(each))
+        ]
+        libraries = {"lab", *_set_by(imports)}
         functions = {node.name for node in statements if isinstance(node, DEFINITIONS)}
-        functions = functions.union(*(names.of(node).sets for node in filter(_assigns_part, statements)))
+        functions |= _set_by(filter(_assigns_part, statements))
 
         def is_relevant(number: int) -> bool:
             used = self.names[number]
             may_change = used.mutates | used.writes_later | (used.all_reads - functions)
-            return bool(
-                read & used.sets or (read | answers) & (self.defined[number] | (may_change - libraries))
-            )
+            changed = self.defined[number] | (may_change - libraries)
+            return bool(read & used.sets or (read | answers) & changed)
 
         assigned = set().union(*(used.sets | used.writes_later for used in self.names.values()))
         answers = {task.answer for task in self.part.tasks} & assigned
@@ -134,6 +125,10 @@ class Script:
         """Return whether a cell only defines classes and functions, and so changes nothing that does not use them."""
         body = self.trees[number].body
         return bool(body) and all(isinstance(node, DEFINITIONS) and not node.decorator_list for node in body)
+
+
+def _set_by(statements: Iterable[ast.stmt]) -> set[str]:
+    return names.of(ast.Module(list(statements), [])).sets
 
 
 def _assigns_part(statement: ast.stmt) -> bool:

@@ -18,6 +18,7 @@ from labkit_teach.grading.jobs import Job
 from labkit_teach.grading.running import folder, machine, results, sandbox
 from labkit_teach.grading.running.kernel import Kernel, Outcome
 from labkit_teach.grading.running.results import Result
+from labkit_teach.saved_notebooks.reader import code_in
 
 MAX_RESTARTS = 12
 SETUP_SECONDS = 300
@@ -40,16 +41,13 @@ class Workspace:
         self.answered: set[str] = set()
         self.machine_fault = ""  # the first sign that this machine is not working properly
         self.reference_faults: dict[str, str] = {}  # of the checks that have been tried on their references
-        modules = (
-            data.decode(errors="replace") for name, data in job.modules.items() if name.endswith(".py")
-        )
-        sources = "\n".join([code, *modules])
+        modules = [data for name, data in job.modules.items() if name.endswith(".py")]
+        sources = "\n".join([code, *(data.decode(errors="replace") for data in modules)])
         self.may_kill_itself = bool(re.search(r"kill\w*[ (]|raise_signal", sources))  # a way to restart Colab
         files = folder.lay_out(scratch, job.modules, code)
         job.checks.public.write(scratch / folder.CHECKS)
         # The hand-out's first cell runs before the student's code, because they may have deleted the imports.
-        given = [cell.source for cell in job.part.handout.cells if cell.cell_type == "code"]
-        imports = [source for source in given[:1] if code and STUB[1] not in source]
+        imports = [source for source in code_in(job.part.handout)[:1] if code and STUB[1] not in source]
         if set(files).intersection(extra_files.imported_files("".join(imports))):
             self.history, imports = imports, []  # the course's own modules are importable only after set-up
         self.setup = self._setup_code(files, imports, bool(re.search(r"cuda|\bmps\b", sources)))

@@ -18,7 +18,6 @@ from labkit_teach.saved_notebooks.outline import outline_of
 
 LARGEST = 10e6  # bytes of data
 NEVER = (".safetensors", ".pt", ".pth", ".ckpt", ".zip")
-EARLIER = re.compile(r"""\.earlier\(\s*["'](\w+)["'],\s*["']([^"']+)""")
 
 
 def _words(nodes: Iterable[ast.AST]) -> Iterator[str]:
@@ -68,7 +67,7 @@ class Dependencies:
         part, code = outline_of(notebook, path), reader.code_in(notebook)
         given = reader.code_in(part.handout) if part and "given" in notebook.labkit else []
         self._read([source for source in code if source not in given], self.folder)
-        for name, exercise in EARLIER.findall("\n".join(code)):
+        for name, exercise in cells.EARLIER_CALL.findall("\n".join(code)):
             for copy in copies_of(self.folder, name):
                 if exercise.encode() in copy.read_bytes():
                     self._add(copy)
@@ -77,9 +76,8 @@ class Dependencies:
         nodes = [node for source in code for each in cells.readable(source) for node in ast.walk(each)]
         words = list(dict.fromkeys(_words(nodes)))
         places = list(dict.fromkeys([self.folder, home]))
-        named = [
-            path for place in places for word in words for path in _at(place, word) if os.path.isdir(path)
-        ]
+        paths = (path for place in places for word in words for path in _at(place, word))
+        named = list(filter(os.path.isdir, paths))
         if any("sys.path" in source for source in code):
             self.search += named
         for level, module in _imports(nodes):
@@ -112,9 +110,8 @@ class Dependencies:
         else:
             self.files[name] = path.read_bytes()
             if path.suffix == ".py":
-                self._read(
-                    [self.files[name].decode("utf-8-sig", "replace").replace("\r\n", "\n")], path.parent
-                )
+                source = self.files[name].decode("utf-8-sig", "replace").replace("\r\n", "\n")
+                self._read([source], path.parent)
             elif path.suffix == ".ipynb":
                 try:
                     self._read_notebook(path)

@@ -16,7 +16,7 @@ from labkit_teach.course.parts import Part
 from labkit_teach.grading import autograder, cells, parts
 from labkit_teach.grading.collect import packed
 from labkit_teach.grading.collect.unpack import Unpacker
-from labkit_teach.grading.jobs import Job, labkit_fingerprint
+from labkit_teach.grading.jobs import Job
 from labkit_teach.grading.limits import Limits
 from labkit_teach.grading.running import sandbox
 from labkit_teach.grading.student import run_order
@@ -31,20 +31,18 @@ LAST_CELLS = re.compile(r"\blab\.(status|hand_in)\(")
 SMOKE = re.compile(r"labkit [\w.]+: smoke budget")  # in the output of `labkit.start`
 
 
-def _part(path: Path, notebook: Node, content: bytes, course: Course) -> Part:
+def _part(path: Path, notebook: Node, course: Course) -> Part:
     """Return the course's part if the student has its folder, or else the part that their hand-out describes."""
     outline = outline_of(notebook, path) if course.is_built_in else None
-    if not (outline and "given" in notebook.labkit) and (
-        known := parts.recognise(parts.parse(content), course)
-    ):
+    describes_itself = outline and "given" in notebook.labkit
+    if not describes_itself and (known := parts.recognise(notebook, course)):
         points = {task.exercise: task.points for task in outline.tasks} if outline else {}
-        return replace(
-            known, tasks=[replace(t, points=points.get(t.exercise, t.points)) for t in known.tasks]
-        )
+        tasks = [replace(task, points=points.get(task.exercise, task.points)) for task in known.tasks]
+        return replace(known, tasks=tasks)
     if not outline:
         raise LabkitError(f"{path.name} is like no part of the course.")
     handout = nbformat.from_dict(outline.handout)
-    if "given" not in notebook.labkit:  # its answers would pass for the course's own cells
+    if not describes_itself:  # its answers would pass for the course's own cells
         handout.cells = [
             c for c in handout.cells if not any(reader.defines(c.source, t.answer) for t in outline.tasks)
         ]
@@ -52,9 +50,9 @@ def _part(path: Path, notebook: Node, content: bytes, course: Course) -> Part:
 
 
 def _graded(job: Job, notebook: Node) -> Iterator[str]:
-    part, submitted = job.part, parts.parse(job.content)
+    part = job.part
     results, items = autograder.grade(job)["exercises"], []
-    warnings = list(run_order.problems(cells.code_of(submitted, part)))
+    warnings = list(run_order.problems(cells.code_of(notebook, part)))
     for task in part.tasks:
         verdict, shown = results[task.exercise]["verdict"], progress.last_check(notebook, task.exercise)[1]
         items.append(Item(task, verdict))
@@ -63,7 +61,7 @@ def _graded(job: Job, notebook: Node) -> Iterator[str]:
                 f"{task.exercise} is {shown['verdict']} in your saved notebook, but {verdict} in a fresh kernel. "
                 "Was it edited after its check, or does it need something that is no longer there?"
             )
-    now = Progress(items, part.questions, written_answers(submitted, part).blank)
+    now = Progress(items, part.questions, written_answers(notebook, part).blank)
     yield f"Part {part.name}: {now.summary()}."
     yield from now.details()
     yield from (f"\n{results[i.task.exercise]['message']}" for i in items if i.state in ("wrong", "off-spec"))
@@ -73,7 +71,7 @@ def _graded(job: Job, notebook: Node) -> Iterator[str]:
     yield "\nThe grader may also try cases that were held back."
 
 
-def _omissions(notebook: Node, part: Part, content: bytes) -> Iterator[str]:
+def _omissions(notebook: Node, part: Part) -> Iterator[str]:
     """Yield a sentence for each thing that a person who reads the saved notebook would miss."""
     rerun = "Restart the kernel, run all cells, save, and hand in again."
     code = {n: c for n, c in enumerate(notebook.cells, 1) if c.cell_type == "code" and c.source.strip()}
@@ -89,11 +87,10 @@ def _omissions(notebook: Node, part: Part, content: bytes) -> Iterator[str]:
             "the saved results come from the smoke budget, which only tests the code. "
             "Start without `--budget smoke`, run all cells, save, and hand in again."
         )
-    if personal_seeds.STUDENT.search("\n".join(part.text)) and not personal_seeds.id_in(
-        reader.code_in(notebook)
-    ):
+    needs_id = personal_seeds.STUDENT.search("\n".join(part.text))
+    if needs_id and not personal_seeds.id_in(reader.code_in(notebook)):
         yield f"`labkit.start` has no student id. Type yours between its empty quotes. {rerun}"
-    if blank := written_answers(parts.parse(content), part).blank:
+    if blank := written_answers(notebook, part).blank:
         yield (
             f"{len(blank)} written question(s) have no answer in the saved file. "
             "If you have typed one, save the notebook and hand in again."
@@ -124,17 +121,16 @@ def hand_in(path: Path, out: Path, course: Course) -> list[str]:
         notebook = reader.parse(content)
     except LabkitError as error:
         raise LabkitError(f"{path.name}, {error}") from None
-    part, needs = _part(path, notebook, content, course), Dependencies(path)
+    part, needs = _part(path, notebook, course), Dependencies(path)
     checks = CheckFiles.read(path.with_name("checks")) if course.is_built_in else course.checks
     isolated = sandbox.unavailable_reason() is None  # a student's own code does not need a sandbox
-    modules = needs.given | needs.files
-    job = Job(part, checks.public, content, modules, "smoke", 0, Limits(), labkit_fingerprint(), (), isolated)
+    job = Job(part, checks.public, content, needs.given | needs.files, sandbox=isolated)
     with files.replacing(out) as draft:
         _require_whole(draft, packed.write(draft, path.name, content, needs.files))
         try:
             lines = list(_graded(job, notebook))
         except RuntimeError as error:  # the work can be handed in all the same
             lines = [f"WARNING: it could not be graded on this machine: {error}"]
-    lines += [f"WARNING: {words}" for words in _omissions(notebook, part, content)]
+    lines += [f"WARNING: {words}" for words in _omissions(notebook, part)]
     lines += [f"WARNING: {name} is left out: {why}." for name, why in needs.left_out.items()]
     return [*lines, f"Packed {', '.join([path.name, *sorted(needs.files)])}.", f"Hand in {out}"]

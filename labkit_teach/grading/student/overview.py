@@ -31,13 +31,9 @@ def _is_older(copy: Copy, course: Course) -> bool:
     if copy.outline.release or is_instructors or not (theirs and paths and copy.now.is_begun):
         return bool(copy.outline.release)
     today = course.part(paths[0])
-    asked = {task.exercise for task in copy.outline.tasks} | {
-        question.name for question in copy.outline.questions
-    }
-    if course.is_built_in:
-        return asked != today.asks and bool(
-            asked & today.asks
-        )  # if none is shared, it is an instructor's part
+    asked = {task.exercise for task in copy.outline.tasks} | {each.name for each in copy.outline.questions}
+    if course.is_built_in:  # if nothing is shared, it is an instructor's part
+        return asked != today.asks and bool(asked & today.asks)
     return not today.fault and theirs != today.handout.metadata.labkit.handout
 
 
@@ -64,9 +60,8 @@ def overview(folder: Path, course: Course) -> Iterator[str]:
         try:
             notebook = reader.parse(path.read_bytes())
         except (LabkitError, OSError) as error:
-            unreadable[path.name] = (
-                f"{error.strerror or error}." if isinstance(error, OSError) else str(error)
-            )
+            why = f"{error.strerror or error}." if isinstance(error, OSError) else str(error)
+            unreadable[path.name] = why
             continue
         if path.name == index.NAME:
             links = (index.ENTRY.match(line) for cell in notebook.cells for line in cell.source.split("\n"))

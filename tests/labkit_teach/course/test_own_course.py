@@ -16,6 +16,7 @@ from labkit_teach.course import Course, check_release, notebooks
 from labkit_teach.course import release as course_release
 from labkit_teach.course.grader_checks import for_grading
 from labkit_teach.grading import parts
+from labkit_teach.saved_notebooks import reader
 
 NAME = "9a_entropy.ipynb"
 PROBE = b"""from labkit.checks import Exercise
@@ -133,7 +134,7 @@ def test_an_earlier_handout_keeps_what_it_asked_at_todays_points(folder, points)
     worked = notebooks.read(path)
     notebooks.write(from_dict({**worked, "cells": worked.cells[:-3]}), path)
     hand_out(folder, "9a")
-    earlier = parts.parse((folder.parent / "out" / NAME).read_bytes())
+    earlier = reader.parse((folder.parent / "out" / NAME).read_bytes())
     worked.cells[4].metadata.nbgrader.points = points
     notebooks.write(worked, path)
     hand_out(folder, "9a")

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from labkit_teach.grading import parts
+from labkit_teach.saved_notebooks import reader
 from labkit_teach.saved_notebooks.answers import written_answers
 from tests.labkit_teach.grading.classroom import COURSE, Work, code, text
 from tests.labkit_teach.grading.manual_grading.folder import FIRST, PART, SECOND, THIRD, answered
@@ -14,14 +14,14 @@ AFTER_SECOND = "## Several heads"
 
 
 def found(work):
-    return written_answers(parts.parse(work.bytes()), PART)
+    return written_answers(reader.parse(work.bytes()), PART)
 
 
 @pytest.mark.parametrize("name", COURSE.parts)
 def test_the_course_itself_adds_nothing(name):
     for part in COURSE.editions[name]:
         worked, blank = (
-            written_answers(parts.parse(json.dumps(each).encode()), part)
+            written_answers(reader.parse(json.dumps(each).encode()), part)
             for each in (part.worked, part.handout)
         )
         assert worked.answers == {question.name: question.model_answer for question in part.questions}
@@ -92,5 +92,5 @@ def test_other_text_is_kept_wherever_it_is():
 def test_another_part_in_the_notebook_is_not_added_text():
     work = Work()
     work.cells += Work("3b").cells
-    written = written_answers(parts.parse(work.bytes()), PART, [COURSE.parts["3b"]])
+    written = written_answers(reader.parse(work.bytes()), PART, [COURSE.parts["3b"]])
     assert written.answers == found(Work()).answers and not written.extra

@@ -15,6 +15,7 @@ from labkit_teach.grading import autograder, batch, parts
 from labkit_teach.grading.limits import Limits
 from labkit_teach.grading.options import Options
 from labkit_teach.grading.running import saved_outputs
+from labkit_teach.saved_notebooks import reader
 from tests.labkit_teach.grading.classroom import COURSE, Work, code, grade, sheet
 from tests.sandbox import needs_sandbox
 
@@ -45,7 +46,7 @@ def archive(files, path=None):
 @pytest.mark.parametrize("path", COURSE.find(), ids=part_of)
 def test_a_part_is_known_by_its_text_or_by_its_answers_alone(path):
     part, work = COURSE.parts[part_of(path)], Work(part_of(path)).strip()
-    notebook = parts.parse(work.bytes())
+    notebook = reader.parse(work.bytes())
     assert parts.recognise(notebook, COURSE) is part
     notebook.cells = [
         cell for cell in notebook.cells if cell.cell_type == "code" and "SOLUTION" in cell.source
@@ -149,7 +150,7 @@ def test_a_saved_pass_is_known_by_what_it_declares_or_by_its_look():
     declared = {"data": outputs.declare("check", exercise="copy-query", verdict="correct")}
     printed = {"text": ["✓ copy-query: correct.\n"]}
     for output, flags in ((declared, 1), (printed, 1), ({"data": "odd"}, 0), (7, 0)):
-        notebook = parts.parse(json.dumps({"cells": [code("") | {"outputs": [output]}]}).encode())
+        notebook = reader.parse(json.dumps({"cells": [code("") | {"outputs": [output]}]}).encode())
         assert len(list(saved_outputs.false_passes(notebook, {"copy-query": {"verdict": "wrong"}}))) == flags
 
 

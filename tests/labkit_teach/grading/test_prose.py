@@ -7,7 +7,7 @@ import pytest
 
 from labkit_teach.course.markup import to_html
 from labkit_teach.grading import grades, prose, written
-from labkit_teach.grading.batch import _hand_ins
+from labkit_teach.grading.batch import _store
 from labkit_teach.grading.collect import collect
 from labkit_teach.grading.limits import Limits
 from labkit_teach.grading.records import Record
@@ -36,8 +36,8 @@ def test_texts_beside_a_notebook_are_shown_with_its_answers(tmp_path):
         "<p>Heads differ.</p>", encoding="utf-8"
     )
     found = collect(COURSE, folder, out, tmp_path / "staging", Limits())
-    entered = _hand_ins(found, COURSE, Record(), folder, out)
-    rows = grades.rows([each for each, _ in entered], COURSE, out)
+    _store(found, COURSE, Record(), folder, out)
+    rows = grades.rows([each.hand_in for each in found], COURSE, out)
     written.merge(out, rows)
     assert [row.extra for row in rows] == ["Keys differ.", "Heads differ."]
 

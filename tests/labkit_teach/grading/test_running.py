@@ -17,12 +17,13 @@ from labkit.support import names
 from labkit.support.check_files import CheckFiles
 from labkit_teach.course import hub_models
 from labkit_teach.course.parts import Part
-from labkit_teach.grading import autograder, cells, parts
+from labkit_teach.grading import autograder, cells
 from labkit_teach.grading.jobs import Job, labkit_fingerprint
 from labkit_teach.grading.limits import Limits
 from labkit_teach.grading.running import folder, machine
 from labkit_teach.grading.running.results import rank
 from labkit_teach.grading.running.script import Script
+from labkit_teach.saved_notebooks import reader
 from tests.labkit_teach.grading.classroom import COURSE, HAS_SANDBOX, Work, code
 
 PART = COURSE.parts["3a"]
@@ -224,7 +225,7 @@ def test_an_earlier_notebook_is_found_under_any_name_and_nothing_escapes(tmp_pat
 
 @pytest.mark.parametrize("name", COURSE.parts)
 def test_a_worked_answer_is_defined_and_checked_under_its_own_name(name):
-    part, notebook = COURSE.parts[name], parts.parse(Work(name).bytes())
+    part, notebook = COURSE.parts[name], reader.parse(Work(name).bytes())
     script = Script(cells.code_of(notebook, part), notebook, part)
     for task in part.tasks:
         (candidate,) = script.candidates[task.exercise]
@@ -234,9 +235,9 @@ def test_a_worked_answer_is_defined_and_checked_under_its_own_name(name):
 def test_only_given_cells_that_no_answer_depends_on_are_skipped():
     needed = ["import torch", "table = {}", "fill(table)", "def fill(t): t[0] = base", "base = 2", "%cd data"]
     others = ["model = torch.nn.Linear(1, 1)", "torch.save(model, 'a')", "print(copy_query(model))"]
-    given = parts.parse(json.dumps({"cells": list(map(code, needed + others))}).encode())
+    given = reader.parse(json.dumps({"cells": list(map(code, needed + others))}).encode())
     sources = dict(enumerate([*needed, *others, "def copy_query(x): return torch.ones(table[0])"]))
-    notebook = parts.parse(json.dumps({"cells": list(map(code, sources.values()))}).encode())
+    notebook = reader.parse(json.dumps({"cells": list(map(code, sources.values()))}).encode())
     skipped = Script(sources, notebook, replace(PART, handout=given)).irrelevant()
     assert [sources[number] for number in sorted(skipped)] == others
 
@@ -244,7 +245,7 @@ def test_only_given_cells_that_no_answer_depends_on_are_skipped():
 @pytest.mark.slow
 def test_a_skipped_cell_runs_after_all_if_an_answer_needs_its_file():
     writer = code("open('scale.txt', 'w').write('20')")
-    handout = parts.parse(json.dumps({"cells": [*PART.handout.cells, writer]}).encode())
+    handout = reader.parse(json.dumps({"cells": [*PART.handout.cells, writer]}).encode())
     work = Work().edit("return 20 * keys[j]", "return int(open('scale.txt').read()) * keys[j]")
     result = autograder.grade(
         job(work.insert("def copy_query", writer).bytes(), part=replace(PART, handout=handout))

@@ -2,7 +2,6 @@ import pytest
 from nbformat.v4 import new_code_cell, new_output
 
 from labkit_teach.course import Course, notebooks
-from labkit_teach.grading import parts
 from labkit_teach.saved_notebooks import progress, reader
 from labkit_teach.saved_notebooks.answers import written_answers
 from labkit_teach.saved_notebooks.outline import outline_of
@@ -34,4 +33,4 @@ def test_scratch_code_under_a_question_is_not_an_answer(source, is_answered):
     part, work = COURSE.parts["3a"], Work(answered=False)
     question = part.questions[0]
     work.cells.insert([cell["id"] for cell in work.cells].index(question.cell_id) + 1, code(source))
-    assert (question not in written_answers(parts.parse(work.bytes()), part).blank) == is_answered
+    assert (question not in written_answers(reader.parse(work.bytes()), part).blank) == is_answered

@@ -14,7 +14,7 @@ from labkit_teach import cli
 from labkit_teach.course import Course, handouts, notebooks
 from labkit_teach.course.updates import merging, notes, pairing
 from labkit_teach.grading import parts
-from labkit_teach.saved_notebooks import answers
+from labkit_teach.saved_notebooks import answers, reader
 from tests.sandbox import needs_sandbox
 
 COURSE = Course.built_in()
@@ -69,7 +69,7 @@ def test_every_part_of_0_2_0_moves_into_todays_edition(tmp_path):
         assert all(cell.source in sources for cell in new.handout.cells if not pairing.is_answer(cell)), name
         assert all(names.parse(cell.source) is not None for cell in merged.cells if cell.cell_type == "code")
         assert text_of(merged).count("- New: ") == len(new.asks - old.asks), name
-        submitted = parts.parse((tmp_path / name).read_bytes())
+        submitted = reader.parse((tmp_path / name).read_bytes())
         assert [part.edition for part in recogniser.parts_in(submitted)] == ["current"]
         written = answers.written_answers(submitted, new)
         assert written.answers == {
@@ -196,7 +196,7 @@ def test_notes_and_pictures_stay_and_a_dropped_answer_is_not_taken_for_another()
     merged, changes = merging.merge(old.handout.cells, new, theirs, "kept")
     assert merged.cells[first + 1].attachments == PICTURE
     assert changes[0].startswith("No longer asked: Question 2")
-    written = answers.written_answers(parts.parse(json.dumps(merged).encode()), old)
+    written = answers.written_answers(reader.parse(json.dumps(merged).encode()), old)
     assert "failure-mode" not in written.answers["small-against-large"]
     assert "My answer to failure-mode." in text_of(merged) and "Ask about this." in text_of(merged)
 

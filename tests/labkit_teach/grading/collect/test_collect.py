@@ -17,6 +17,7 @@ from labkit_teach.course import Assignment
 from labkit_teach.grading import parts
 from labkit_teach.grading.collect import collect, exports, names, packed
 from labkit_teach.grading.limits import Limits
+from labkit_teach.saved_notebooks import reader
 from tests.labkit_teach.grading.classroom import COURSE, Work, code, text
 
 CLEANER, RECOGNISER = names.NameCleaner(COURSE), parts.Recogniser(COURSE)
@@ -91,7 +92,9 @@ def test_an_export_gives_its_ids(listing):
 )
 def test_names_that_could_be_two_people_are_two(gather, one, other):
     found = gather({f"{one}.ipynb": WORK, f"{other}.ipynb": WORK})
-    assert len({each.row.person for each in found}) == 2 and not any(each.row.origin.user for each in found)
+    assert len({each.hand_in.person for each in found}) == 2 and not any(
+        each.hand_in.origin.user for each in found
+    )
 
 
 @pytest.mark.parametrize("name", ["class.zip", "class"])
@@ -111,7 +114,7 @@ def test_helpers_follow_their_owner(gather, name, inside):
         "Di_14_assignsubmission_file/.ipynb_checkpoints/a-checkpoint.ipynb": WORK,
     }
     found = gather({inside + file: content for file, content in files.items()}, name)
-    assert sorted((x.row.person, files_of(x)["mycell.py"], x.row.origin.late) for x in found) == [
+    assert sorted((x.hand_in.person, files_of(x)["mycell.py"], x.hand_in.origin.late) for x in found) == [
         ("11", b"aa", False),
         ("12", b"bb", True),
         ("13", b"Cy", False),
@@ -122,22 +125,22 @@ def test_helpers_follow_their_owner(gather, name, inside):
 def test_a_class_in_a_folder_or_an_archive_is_not_one_student(gather):
     files = {"ann/a.ipynb": WORK, "bo/a.ipynb": WORK}
     for wrapped in ({"submissions (1).zip": zipped(files)}, {f"class/{name}": WORK for name in files}):
-        assert [each.row.person for each in gather(wrapped, "downloads")] == ["ann", "bo"]
+        assert [each.hand_in.person for each in gather(wrapped, "downloads")] == ["ann", "bo"]
 
 
 def test_in_a_flat_folder_a_notebook_gets_what_it_imports_and_everybody_gets_a_row(gather):
     files = {"ann.ipynb": IMPORTING, "mycell.py": b"import deep.er", "deep/er.py": b"", "bo.ipynb.txt": WORK}
     files |= {"cy.pdf": b"", "di.py": b"", "ed.zip": zipped({}), "flo.zip": b"PK", "gus.zip": b""}
     files |= {"roster.csv": b"", "ann_report.pdf": b""}
-    found = {each.row.person: each for each in gather(files, "class")}
-    assert {person: each.row.status for person, each in found.items()} == {
+    found = {each.hand_in.person: each for each in gather(files, "class")}
+    assert {person: each.hand_in.status for person, each in found.items()} == {
         **dict.fromkeys(("ann", "bo"), "graded"),
         **dict.fromkeys(("cy", "di"), "missing"),
         **dict.fromkeys(("ed", "flo", "gus"), "unreadable"),
     }
     assert set(found["ann"].files) == {"mycell.py", "deep/er.py"} and not found["bo"].files
-    assert [person for person, each in found.items() if not each.row.looks] == ["bo"]
-    assert "ann_report.pdf" in found["ann"].row.looks[0]
+    assert [person for person, each in found.items() if not each.hand_in.looks] == ["bo"]
+    assert "ann_report.pdf" in found["ann"].hand_in.looks[0]
     (alone,) = gather(files, "class", "ann.ipynb")
     assert "mycell.py" in alone.files and "di.py" not in alone.files
 
@@ -149,29 +152,29 @@ def test_in_a_flat_folder_a_notebook_gets_what_it_imports_and_everybody_gets_a_r
 def test_two_versions_of_a_loose_module_hold_both_students(gather, second):
     files = {"ann.ipynb": IMPORTING, "bo.ipynb": IMPORTING, "cy.ipynb": WORK, "mycell.py": b"1", second: b"2"}
     found = gather(files, "class")
-    assert [(x.row.person, x.row.status, x.files) for x in found] == [
+    assert [(x.hand_in.person, x.hand_in.status, x.files) for x in found] == [
         ("ann", "unreadable", {}),
         ("bo", "unreadable", {}),
         ("cy", "graded", {}),
     ]
-    assert "several versions" in found[0].row.remark and found[0].row.looks
+    assert "several versions" in found[0].hand_in.remark and found[0].hand_in.looks
 
 
 def test_two_versions_of_a_data_file_hold_a_student_unless_the_folder_is_theirs(gather):
     reading = Work().insert("import", code("open('words.txt')")).bytes()
     versions = {"words.txt": b"1", "words (1).txt": b"2"}
-    assert [x.row.status for x in gather({"ann.ipynb": reading, **versions}, "class")] == ["unreadable"]
-    assert [x.row.status for x in gather({"3a.ipynb": reading, **versions}, "ann")] == ["graded"]
+    assert [x.hand_in.status for x in gather({"ann.ipynb": reading, **versions}, "class")] == ["unreadable"]
+    assert [x.hand_in.status for x in gather({"3a.ipynb": reading, **versions}, "ann")] == ["graded"]
 
 
 def test_one_module_that_two_students_import_is_shown_to_neither(gather):
     files = {"ann.ipynb": IMPORTING, "bo.ipynb": IMPORTING}
     for each in gather(files | {"mycell.py": b"SCALE = 20"}, "class"):
-        assert "mycell.py" in each.files and not each.modules and "imports too" in each.row.looks[0]
+        assert "mycell.py" in each.files and not each.modules and "imports too" in each.hand_in.looks[0]
     with_answer = gather(files | {"mycell.py": b"def copy_query(keys, j): pass"}, "class")
-    assert [each.row.status for each in with_answer] == ["unreadable"] * 2
+    assert [each.hand_in.status for each in with_answer] == ["unreadable"] * 2
     identical = gather(files | dict.fromkeys(("mycell.py", "mycell (1).py"), b"SCALE = 20"), "class")
-    assert [(list(each.modules), each.row.looks) for each in identical] == [(["mycell.py"], [])] * 2
+    assert [(list(each.modules), each.hand_in.looks) for each in identical] == [(["mycell.py"], [])] * 2
 
 
 def test_a_zips_earlier_notebook_is_graded_only_if_its_part_is_being_collected(gather, tmp_path):
@@ -183,7 +186,9 @@ def test_a_zips_earlier_notebook_is_graded_only_if_its_part_is_being_collected(g
 
     def graded(files, **options):
         return sorted(
-            each.row.file.partition("_900")[2] for each in gather(files, **options) if each.row.person == "11"
+            each.hand_in.file.partition("_900")[2]
+            for each in gather(files, **options)
+            if each.hand_in.person == "11"
         )
 
     both = ["1_work.zip/4a.ipynb", "1_work.zip/4b.ipynb"]
@@ -206,14 +211,14 @@ def test_a_zips_earlier_notebook_is_graded_only_if_its_part_is_being_collected(g
 def test_one_students_zip_is_one_student(gather, files):
     for name, person in (("ann_3a.zip", "ann"), ("ann_11_9001_work.zip", "11")):
         found = gather(files, name)
-        assert {(each.row.person, each.row.status) for each in found} == {(person, "graded")}
-        assert "mycell.py" in next(each for each in found if each.row.part == "3a").files
+        assert {(each.hand_in.person, each.hand_in.status) for each in found} == {(person, "graded")}
+        assert "mycell.py" in next(each for each in found if each.hand_in.part == "3a").files
 
 
 @pytest.mark.parametrize("keep", [lambda cell: True, lambda cell: "SOLUTION" in cell["source"]])
 def test_two_parts_in_one_notebook_are_both_found(keep):
     cells = [cell for part in ("1a", "3a") for cell in Work(part).cells if keep(cell)]
-    found = RECOGNISER.parts_in(parts.parse(json.dumps({"cells": cells}).encode()))
+    found = RECOGNISER.parts_in(reader.parse(json.dumps({"cells": cells}).encode()))
     assert sorted(part.name for part in found) == ["1a", "3a"]
 
 
@@ -227,7 +232,7 @@ def test_an_edition_is_recognised_after_its_text_has_been_rewritten():
 
     def edition(name, rewrite, *added):
         cells = [cell | {"source": rewrite(cell)} for cell in old.handout.cells] + list(map(code, added))
-        return replace(old, edition=name, handout=parts.parse(json.dumps({"cells": cells}).encode()))
+        return replace(old, edition=name, handout=reader.parse(json.dumps({"cells": cells}).encode()))
 
     common_line = "weights = torch.softmax(scores, dim=-1)"
     older = edition("older", lambda cell: cell.source)
@@ -235,7 +240,7 @@ def test_an_edition_is_recognised_after_its_text_has_been_rewritten():
     new = edition("current", lambda cell: cell.source if cell.cell_type == "code" else cell.source.upper())
     recogniser = parts.Recogniser(SimpleNamespace(editions={"3a": [new, extended, older]}, guides={}))
     for part in (older, extended, new):
-        notebook = parts.parse(
+        notebook = reader.parse(
             json.dumps({"cells": [*part.handout.cells, code(f"{common_line} * 1")]}).encode()
         )
         assert [each.edition for each in recogniser.parts_in(notebook)] == [part.edition]
@@ -243,8 +248,8 @@ def test_an_edition_is_recognised_after_its_text_has_been_rewritten():
 
 def test_an_index_of_any_edition_is_a_guide():
     links = [text(f"- [Part]({path.name})") for path in COURSE.find()]
-    assert RECOGNISER.is_guide(parts.parse(json.dumps({"cells": links}).encode()))
-    assert not RECOGNISER.is_guide(parts.parse(json.dumps({"cells": links[:2]}).encode()))
+    assert RECOGNISER.is_guide(reader.parse(json.dumps({"cells": links}).encode()))
+    assert not RECOGNISER.is_guide(reader.parse(json.dumps({"cells": links[:2]}).encode()))
 
 
 NEAT = json.dumps({"cells": [code("x = 'é'")]}, indent=1, ensure_ascii=False).encode()
@@ -270,14 +275,14 @@ NEAT = json.dumps({"cells": [code("x = 'é'")]}, indent=1, ensure_ascii=False).e
 )
 def test_a_damaged_file_gets_its_cause(content, words):
     with pytest.raises(LabkitError, match=words):
-        parts.parse(content)
+        reader.parse(content)
 
 
 def test_other_ways_of_saving_simply_work():
     old = nbformat.v3.new_notebook(worksheets=[nbformat.v3.new_worksheet(cells=[])])
     old.worksheets[0].cells.append(nbformat.v3.new_code_cell("x = 'é'"))
     for content in (b"\xef\xbb\xbf" + NEAT, NEAT.decode().encode("utf-16"), json.dumps(old).encode()):
-        assert [cell.source for cell in parts.parse(content).cells] == ["x = 'é'"]
+        assert [cell.source for cell in reader.parse(content).cells] == ["x = 'é'"]
 
 
 @pytest.mark.parametrize("titles", [("erin", "frank"), ("attention_erin", "attention_frank"), ("12", "13")])
@@ -286,10 +291,10 @@ def test_only_a_roster_joins_unrelated_titles_under_one_id(gather, titles):
     files |= {"nlp_224_5009_mycell.py": b"", "bo_7_5010_a.ipynb": WORK, "bo_7_5011_a_fixed.ipynb": WORK}
     for enrolled, people in (((), {f"nlp_224_{title}" for title in titles}), (("224",), {"224"})):
         found = gather(files, enrolled=enrolled)
-        assert {each.row.person for each in found} == {"7", *people}
-        assert all(x.row.looks and "mycell.py" in x.files for x in found if x.row.person != "7")
+        assert {each.hand_in.person for each in found} == {"7", *people}
+        assert all(x.hand_in.looks and "mycell.py" in x.files for x in found if x.hand_in.person != "7")
 
 
 def test_one_attachment_id_is_one_file(gather):
     found = gather({"nlp_224_5001_12.ipynb": WORK, "nlp_224_5001_13.ipynb": WORK}, enrolled=["224"])
-    assert len({each.row.person for each in found}) == 2
+    assert len({each.hand_in.person for each in found}) == 2

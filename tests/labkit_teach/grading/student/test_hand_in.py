@@ -3,11 +3,12 @@ import zipfile
 import pytest
 
 from labkit_teach import cli
-from labkit_teach.grading import autograder, cells, parts
+from labkit_teach.grading import autograder, cells
 from labkit_teach.grading.collect import collect, packed
 from labkit_teach.grading.limits import Limits
 from labkit_teach.grading.student import hand_in, run_order
 from labkit_teach.grading.student.dependencies import Dependencies
+from labkit_teach.saved_notebooks import reader
 from tests.labkit_teach.grading.classroom import COURSE, Work, code, grade
 
 
@@ -67,7 +68,7 @@ def test_it_packs_what_is_needed_and_nothing_else(tmp_path):
 
     packed.write(tmp_path / "ada.zip", "ada_3a.ipynb", work.bytes(), needs.files)
     (only,) = collect(COURSE, tmp_path / "ada.zip", tmp_path / "out", tmp_path, Limits())
-    assert (only.row.student, only.row.part) == ("ada", "3a")
+    assert (only.hand_in.student, only.hand_in.part) == ("ada", "3a")
     assert {name: path.read_bytes() for name, path in only.files.items()}.items() >= needs.files.items()
 
 
@@ -143,7 +144,7 @@ def test_the_worked_notebooks_are_in_order():
     for path in COURSE.find():
         assert not list(
             run_order.problems(
-                cells.code_of(parts.parse(path.read_bytes()), COURSE.parts[path.name.split("_")[0]])
+                cells.code_of(reader.parse(path.read_bytes()), COURSE.parts[path.name.split("_")[0]])
             )
         )
 
