@@ -48,7 +48,7 @@ def code_of(notebook: Node, part: Part) -> dict[int, str]:
 
 def own(code: dict[int, str], part: Part) -> list[int]:
     """Return the numbers of the cells that the student wrote or changed."""
-    given = {source.strip() for source in part.text}
+    given = {cell.source.strip() for cell in part.handout.cells}
     return [number for number, source in code.items() if source.strip() not in given]
 
 

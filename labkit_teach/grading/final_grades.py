@@ -10,6 +10,10 @@ def format_points(points: float, decimal: str = ".") -> str:
     return f"{points:.2f}".rstrip("0").rstrip(".").replace(".", decimal)
 
 
+def format_share(points: float, maximum: float) -> str:
+    return f"{format_points(points)} of {format_points(maximum)}"
+
+
 @dataclass(frozen=True)
 class Adjustment:
     """A change to a grade. The student reads all of it."""
@@ -68,7 +72,7 @@ class Grade:
     def __str__(self) -> str:
         if self.points is None:
             return "excused" if self.excused else "held"
-        return f"{format_points(self.points)} of {format_points(self.out_of)}"
+        return format_share(self.points, self.out_of)
 
 
 class Change(NamedTuple):

@@ -1,16 +1,15 @@
 """Build the rows from the record, at the course's present points, and write grades.csv."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from copy import deepcopy
 from pathlib import Path
 
 from labkit.settings import LabkitError
 from labkit.support import sheets
 from labkit_teach.course import Course
 from labkit_teach.course.parts import Part, part_order
-from labkit_teach.grading import own_work, prose, suspect_cases
+from labkit_teach.grading import own_work, prose
 from labkit_teach.grading.collect import attempts
 from labkit_teach.grading.records import HandIn
 from labkit_teach.grading.rows import Row, digest
@@ -20,6 +19,7 @@ from labkit_teach.grading.running.results import share_of_points
 FORMAT = 1
 COLUMNS = "student part points max_points status written_points max_written unmarked total max_total"
 COLUMNS += " mistakes needs_a_look remark file feedback format edition id"
+FEWEST_FAILING, FAILING_SHARE = 3, 0.75  # of the students, for a held-back case to be suspect
 
 
 def cached(out: Path, key: str) -> Path:
@@ -48,9 +48,8 @@ def _row(each: HandIn, course: Course, out: Path) -> Row:
     row = Row(each.student, each.file, edition_of(each, course), each.status, list(each.looks), each.remark)
     for name in ("person", "origin", "notebook", "key", "among", "is_recent", "is_gone"):
         setattr(row, name, getattr(each, name))
-    row.helpers = {
-        name: (out / copy).read_bytes().decode(errors="replace") for name, copy in each.helpers.items()
-    }
+    for name, copy in each.helpers.items():
+        row.helpers[name] = (out / copy).read_bytes().decode(errors="replace")
     texts = {name: prose.of_file(name, (out / copy).read_bytes()) for name, copy in each.texts.items()}
     row.texts = [text for text in texts.values() if text]
     if row.texts:
@@ -62,13 +61,12 @@ def _row(each: HandIn, course: Course, out: Path) -> Row:
         return row
     if cached(out, each.key).exists():
         row.cells = json.loads(cached(out, each.key).read_bytes()).get("cells", [])
-    results = deepcopy(each.result.get("exercises", {}))
+    results = each.result.get("exercises", {})
     for task in row.tasks:
         message = f"{task.exercise} has not been graded. Grade this hand-in again."
         result = results.get(task.exercise, {"verdict": "failed", "mistakes": [], "message": message})
-        row.exercises[task.exercise] = result | {
-            "points": task.points * share_of_points(result, each.off_spec)
-        }
+        points = task.points * share_of_points(result, each.off_spec)
+        row.exercises[task.exercise] = result | {"points": points}
     digests = check_digests(course, row.edition)
     row.outdated = [name for name in digests if each.checks.get(name, digests[name]) != digests[name]]
     row.points = sum(result["points"] for result in row.exercises.values())
@@ -88,31 +86,46 @@ def _row(each: HandIn, course: Course, out: Path) -> Row:
     return row
 
 
-def rows(hand_ins: Sequence[HandIn], course: Course, out: Path) -> list[Row]:
-    pairs = [(each, _row(each, course, out)) for each in hand_ins]
-    attempts.choose(pairs)
-    suspect_cases.flag([row for _, row in pairs])
-    shown = {each.person: each.student for each in hand_ins}
-    namesakes = defaultdict(set)
-    for person, name in shown.items():
-        namesakes[name.casefold()].add(person)
-    for _, row in pairs:
+def flag_suspect_cases(rows: Sequence[Row]) -> None:
+    """Flag a held-back case that nearly everyone fails, since the fault may then lie with the case or the reference."""
+    results = defaultdict(list)
+    for row in rows:
+        for exercise, result in row.exercises.items() if row.status == "graded" else ():
+            for case, passed in result.get("held_back_cases", {}).items():
+                results[exercise, case].append((row, passed))
+    for (exercise, case), tried in results.items():
+        failing = [row for row, passed in tried if not passed]
+        if len(failing) >= max(FEWEST_FAILING, FAILING_SHARE * len(tried)):
+            for row in failing:
+                row.looks.append(
+                    f"{exercise} needs a person: {len(failing)} of {len(tried)} students fail the held-back case "
+                    f"({case}), so the case or the reference may be wrong"
+                )
+
+
+def _name_students(rows: Sequence[Row]) -> None:
+    """Show each person under their latest name, with their id if somebody else has that name."""
+    shown = {row.person: row.student for row in rows}
+    namesakes = Counter(name.casefold() for name in shown.values())
+    for row in rows:
         name = shown[row.person]
-        is_shared = len(namesakes[name.casefold()]) > 1 and row.person != name
+        is_shared = namesakes[name.casefold()] > 1 and row.person != name
         row.student = f"{name} ({row.person})" if is_shared else name
+
+
+def rows(hand_ins: Sequence[HandIn], course: Course, out: Path) -> list[Row]:
+    found = [_row(each, course, out) for each in hand_ins]
+    attempts.choose(list(zip(hand_ins, found, strict=True)))
+    flag_suspect_cases(found)
+    _name_students(found)
     if course.syllabus.personal_seeds:
-        own_work.flag_ids([row for _, row in pairs])
-    rows = (row for _, row in pairs)
-    return sorted(rows, key=lambda x: (x.student.casefold(), part_order(x.part), x.status, x.file))
+        own_work.flag_ids(found)
+    return sorted(found, key=lambda x: (x.student.casefold(), part_order(x.part), x.status, x.file))
 
 
 def _line(row: Row) -> list[object]:
     unscored = len(row.unscored) if row.counts else 0
-    tags = [
-        f"{name}: {', '.join(result['mistakes'])}"
-        for name, result in row.exercises.items()
-        if result["mistakes"]
-    ]
+    tags = [f"{name}: {', '.join(x['mistakes'])}" for name, x in row.exercises.items() if x["mistakes"]]
     code = [row.student, row.part, "" if row.status == "failed" else f"{row.points:g}", f"{row.max_points:g}"]
     totals = [f"{row.total:g}", f"{row.max_total:g}"] if row.status == "graded" else ["", ""]
     notes = ["; ".join(tags), "; ".join(row.looks), row.remark, row.file, "" if row.is_gone else row.page]

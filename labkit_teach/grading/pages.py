@@ -10,7 +10,7 @@ from typing import Any
 
 from labkit.support.templating import render
 from labkit_teach.course import markup
-from labkit_teach.course.parts import part_order
+from labkit_teach.course.parts import Question, part_order
 from labkit_teach.grading import copying, own_work
 from labkit_teach.grading.final_grades import Grade, Gradebook
 from labkit_teach.grading.rows import Row
@@ -113,14 +113,13 @@ def _mistakes(rows: Iterable[Row]) -> list[Mistake]:
     return sorted(found.values(), key=lambda mistake: -len(mistake.rows))
 
 
-def _by_question(rows: Iterable[Row]) -> list[tuple[str, Any, list[Row]]]:
+def _by_question(rows: Iterable[Row]) -> list[tuple[str, Question, list[Row]]]:
     """Group the rows by question. If editions ask different things under one name, each has its own group."""
-    groups: dict[tuple[str, str, str], tuple[str, Any, list[Row]]] = {}
+    groups: dict[tuple[str, str, str], tuple[str, Question, list[Row]]] = {}
     for row in sorted(rows, key=lambda row: part_order(row.part)):
         for question in row.questions:
-            groups.setdefault((row.part, question.name, question.text), (row.part, question, []))[2].append(
-                row
-            )
+            *_, group = groups.setdefault((row.part, question.name, question.text), (row.part, question, []))
+            group.append(row)
     return list(groups.values())
 
 

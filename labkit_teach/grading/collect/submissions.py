@@ -65,22 +65,12 @@ def collect(
 
     `enrolled` holds the user ids in Canvas's gradebook, and `assigned` the parts that the instructor has named.
     """
-    unpacker = Unpacker(staging, limits)
     cleaner = names.NameCleaner(course)
     recogniser = parts.Recogniser(course)
-    if not path.exists():
-        raise UsageError(f"{path} does not exist.")
-    real, is_archive, common = path.resolve(), path.is_file() and path.suffix.lower() == ".zip", []
-    if path.is_dir():
-        entries, container = _without_wrapper(list(unpacker.folder(real, out.resolve())), False)[0], real.name
-    elif is_archive:
-        entries, wrapper = _without_wrapper(list(unpacker.archive(real, str(path))), True)
-        container = names.stem(path.name) if names.is_generic(wrapper) else wrapper
-    else:
-        entries = [replace(unpacker.file(real, real.parent), name=PurePosixPath(path.name))]
-        container, common = real.parent.name, _neighbours(real, unpacker, out.resolve())
-    entries, is_packed = packed.apply_lists([entry for entry in entries if not _is_lesson(entry)])
+    is_archive = path.is_file() and path.suffix.lower() == ".zip"
     is_lone = not (path.is_dir() or is_archive)
+    entries, container, common = _listed(path, out.resolve(), Unpacker(staging, limits))
+    entries, is_packed = packed.apply_lists([entry for entry in entries if not _is_lesson(entry)])
     notebooks = {entry: _read(entry, recogniser) for entry in entries if is_lone or _is_notebook(entry)}
     guides = {entry for entry, notebook in notebooks.items() if notebook.is_guide}
     held = {entry: [part.name for part in x.held] for entry, x in notebooks.items() if entry not in guides}
@@ -106,6 +96,22 @@ def collect(
     notebooks |= _enclosed(course, list(people.values()), notebooks, recogniser, assigned)
     common = [entry for entry in common if entry not in exported]
     return _submissions(list(people.values()), notebooks, common, container)
+
+
+def _listed(path: Path, out: Path, unpacker: Unpacker) -> tuple[list[Entry], str, list[Entry]]:
+    """Return the files in `path`, the student's name for files that name nobody, and a lone notebook's neighbours."""
+    if not path.exists():
+        raise UsageError(f"{path} does not exist.")
+    real = path.resolve()
+    if path.is_dir():
+        return _without_wrapper(list(unpacker.folder(real, out)), False)[0], real.name, []
+    if path.is_file() and path.suffix.lower() == ".zip":
+        entries, wrapper = _without_wrapper(list(unpacker.archive(real, str(path))), True)
+        return entries, names.stem(path.name) if names.is_generic(wrapper) else wrapper, []
+    notebook = replace(unpacker.file(real, real.parent), name=PurePosixPath(path.name))
+    tops = (p for p in sorted(real.parent.iterdir()) if p.is_file() or (p / "__init__.py").is_file())
+    neighbours = [e for top in tops for e in unpacker.walk(top, real.parent, out) if e.suffix != ".ipynb"]
+    return [notebook], real.parent.name, neighbours
 
 
 def _is_notebook(entry: Entry) -> bool:
@@ -151,12 +157,6 @@ def _is_lesson(entry: Entry) -> bool:
     """Return whether a file belongs to the copy of labkit's own code that comes with the hand-outs."""
     copies = [(lesson_copy.FOLDER, name) for name in lesson_copy.PACKAGES]
     return entry.suffix == ".py" and entry.name.parts[-3:-1] in copies
-
-
-def _neighbours(path: Path, unpacker: Unpacker, out: Path) -> list[Entry]:
-    """Return the files that a single notebook might import or open."""
-    tops = (p for p in sorted(path.parent.iterdir()) if p.is_file() or (p / "__init__.py").is_file())
-    return [e for top in tops for e in unpacker.walk(top, path.parent, out) if e.suffix != ".ipynb"]
 
 
 def _enclosed(

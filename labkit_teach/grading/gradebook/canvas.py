@@ -8,15 +8,9 @@ from pathlib import Path
 from labkit.settings import LabkitError, UsageError
 from labkit_teach.course import Assignment
 from labkit_teach.grading.final_grades import Gradebook, format_points
+from labkit_teach.grading.gradebook import tables
 from labkit_teach.grading.gradebook.roster import Grades, Results, Roster, Student
-from labkit_teach.grading.gradebook.tables import (
-    Line,
-    Table,
-    decimal_mark,
-    escape_formula,
-    normalize,
-    number,
-)
+from labkit_teach.grading.gradebook.tables import Line, Table, normalize, number
 
 KEYS = ("ID", "SIS User ID", "SIS Login ID", "Integration ID")
 LABELS = ("student", "lastname", "firstname", "section")
@@ -46,9 +40,8 @@ class Column:
         return re.sub(r" ?\(\d+\)$", "", normalize(self.header))
 
     def is_called(self, name: str) -> bool:
-        return normalize(name) in (self.title, normalize(self.header)) or self.header.strip().endswith(
-            f"({name})"
-        )
+        is_its_id = self.header.strip().endswith(f"({name})")
+        return is_its_id or normalize(name) in (self.title, normalize(self.header))
 
 
 class Canvas(Roster):
@@ -60,9 +53,8 @@ class Canvas(Roster):
                 f"{table.header.where}: Canvas needs the column 'Section'. Export the gradebook again."
             )
         self.identity = section + 1
-        self.possible = next(
-            (line for line in table.lines if "points possible" in normalize(line.cells[0])), None
-        )
+        possible = (line for line in table.lines if "points possible" in normalize(line.cells[0]))
+        self.possible = next(possible, None)
         lines = [line for line in table.lines if line is not self.possible and not _is_posting(line)]
         super().__init__(table, [_student(table, line) for line in lines])
         maxima = self.possible.cells if self.possible else [""] * len(table.header.cells)
@@ -71,7 +63,7 @@ class Canvas(Roster):
             for index, (header, maximum) in enumerate(zip(table.header.cells, maxima, strict=True))
             if index >= self.identity and not _is_total(header, maximum)
         ]
-        self.decimal = decimal_mark(maxima[self.identity :])
+        self.decimal = tables.decimal_mark(maxima[self.identity :])
         self.chosen = [column for column in self.columns if chosen and column.is_called(chosen)]
         if chosen and len(self.chosen) != 1:
             raise UsageError(
@@ -95,9 +87,9 @@ class Canvas(Roster):
             or [c for c in self._labs() if set(LAB.findall(c.title)) == labs and not PART.search(c.title)]
         )
 
-    def _column(self, assignment: Assignment, grades: Grades, results: Results, book: Gradebook) -> Column:
+    def _column(self, assignment: Assignment, results: Results, book: Gradebook) -> Column:
         found = self.candidates(assignment)
-        taken = [each for other, _ in results if other is not assignment for each in self.candidates(other)]
+        taken = [each for other in results if other is not assignment for each in self.candidates(other)]
         if len(found) == 1 and found[0] not in taken:
             column = found[0]
             possible = column.possible.strip()
@@ -117,8 +109,8 @@ class Canvas(Roster):
             f"No column is certainly {assignment.title}'s{f' (it could be {names})' if names else ''}, so the sheet "
             f"has a NEW column, {title!r}, and Canvas will offer to create it. To fill one of yours, use --column."
         )
-        maximum = max((grade.out_of for grade in grades.values()), default=0)
-        return Column(escape_formula(title), format_points(maximum, self.decimal))
+        maximum = max((grade.out_of for grade in results[assignment].values()), default=0)
+        return Column(tables.escape_formula(title), format_points(maximum, self.decimal))
 
     def _warn_of_dropped_grades(self, column: Column, book: Gradebook) -> None:
         if reserved := RESERVED.search(column.header):
@@ -152,9 +144,7 @@ class Canvas(Roster):
         return cell
 
     def write(self, path: Path, results: Results, book: Gradebook) -> None:
-        columns = [
-            (self._column(assignment, grades, results, book), grades) for assignment, grades in results
-        ]
+        columns = [(self._column(each, results, book), grades) for each, grades in results.items()]
         for column, _ in columns:
             self._warn_of_dropped_grades(column, book)
         header = self.table.header.cells[: self.identity]
@@ -167,9 +157,7 @@ class Canvas(Roster):
             cells = {column: self._cell(column, student, grades, book) for column, grades in columns}
             if student.line and any(cells.values()):
                 pairs = zip(header, student.line.cells, strict=False)
-                identity = [
-                    escape_formula(cell) if normalize(name) in LABELS else cell for name, cell in pairs
-                ]
+                identity = [tables.escape_formula(c) if normalize(name) in LABELS else c for name, c in pairs]
                 rows.append(identity + [cell or _present(column, student) for column, cell in cells.items()])
         self.table.write(path, rows, ";" if self.table.delimiter == ";" else ",")
 

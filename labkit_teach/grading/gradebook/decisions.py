@@ -87,9 +87,8 @@ def _rescaled(entry: Entry, basis: Basis, grade: Grade, reported_adjustments: st
     maximum = sum(item.out_of for item in grade.items if entry.covers(item)) if is_partial else grade.out_of
     # If the last report shows this override, as it does after an upgrade from 0.3.0, it has the original maximum.
     subject = re.escape(entry.exercise or entry.part or "grade")
-    shown = re.search(
-        rf"(?i)\b{subject}(?: in part \w+)? set to {entry.points:g} of ([\d.]+)", reported_adjustments
-    )
+    pattern = rf"(?i)\b{subject}(?: in part \w+)? set to {entry.points:g} of ([\d.]+)"
+    shown = re.search(pattern, reported_adjustments)
     basis.out_of = basis.out_of or (float(shown[1]) if shown else maximum)
     return replace(entry, out_of=entry.out_of or basis.out_of)
 
@@ -115,8 +114,6 @@ def compare(entries: Sequence[Entry], grade: Grade, rows: Sequence[Row], history
             basis.note = entry.note
             basis.facts = seen
         changed = [name for name in basis.facts | facts if basis.facts.get(name) != facts.get(name)]
-        yield (
-            replace(entry, stale=f"{entry.where} was written before {changed[0]} changed.")
-            if changed
-            else entry
-        )
+        if changed:
+            entry = replace(entry, stale=f"{entry.where} was written before {changed[0]} changed.")
+        yield entry

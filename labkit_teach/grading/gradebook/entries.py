@@ -102,9 +102,8 @@ def _read_file(path: Path, kind: str, date_order: str) -> Iterator[Entry]:
             values = _parse(kind, cells, date_order)
         except ValueError as error:
             raise LabkitError(f"{line.where}: {error}.") from None
-        notes = [
-            c for h, c in zip(headers, line.cells, strict=True) if h.startswith(("reason", "note", "remark"))
-        ]
+        pairs = zip(headers, line.cells, strict=True)
+        notes = [cell for header, cell in pairs if header.startswith(("reason", "note", "remark"))]
         key = digest(kind, repr(values))
         values |= {name: cells[name] for name in ("student", "hand_in", "reason") if name in cells}
         yield Entry(kind, line.where, note=normalize(" ".join(notes)), key=key, **values)
@@ -112,6 +111,5 @@ def _read_file(path: Path, kind: str, date_order: str) -> Iterator[Entry]:
 
 def read(folder: Path, date_order: str) -> Iterator[Entry]:
     for kind in COLUMNS:
-        path = folder / f"{kind}.csv"
-        if path.exists() and path.read_bytes().removeprefix(tables.BOM.encode()).strip():
+        if tables.has_text(path := folder / f"{kind}.csv"):
             yield from _read_file(path, kind, date_order)

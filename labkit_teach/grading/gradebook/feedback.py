@@ -13,9 +13,10 @@ import nbformat
 
 from labkit.support import files
 from labkit_teach.grading import pages
-from labkit_teach.grading.final_grades import Grade, Gradebook, format_points
+from labkit_teach.grading.final_grades import Grade, Gradebook, format_share
 from labkit_teach.grading.gradebook.roster import Results, Student
 from labkit_teach.grading.rows import Row
+from labkit_teach.saved_notebooks import reader
 from labkit_teach.saved_notebooks.markdown import fenced
 
 TAG = "labkit-feedback"
@@ -35,10 +36,8 @@ def _without_html(markdown: str) -> str:
 
 def _summary(rows: Sequence[Row], grades: Sequence[Grade]) -> str:
     lines = ["# Feedback"]
-    lines += [
-        f"Part {row.part}: {format_points(row.total)} of {format_points(row.max_total)} points."
-        for row in rows
-    ]
+    for row in rows:
+        lines.append(f"Part {row.part}: {format_share(row.total, row.max_total)} points.")
     for grade in grades:
         lines.append(f"**{_escaped(grade.assignment)}: {grade}.**")
         lines += [f"- {_escaped(str(adjustment))}" for adjustment in grade.adjustments]
@@ -57,38 +56,43 @@ def _feedback_cells(row: Row, cells: Sequence[Cell]) -> Iterator[tuple[int, str]
     for task in row.tasks:
         result = row.exercises.get(task.exercise, {})
         if result.get("verdict", "failed") != "failed":
-            points = f"{format_points(result['points'])} of {format_points(task.points)}"
-            title = f"**Feedback on {_escaped(task.exercise)}: {points}.**"
+            title = (
+                f"**Feedback on {_escaped(task.exercise)}: {format_share(result['points'], task.points)}.**"
+            )
             index = after([f'"{task.exercise}"' in source for source in sources])
             yield index, f"{title}\n\n{fenced(pages.for_students(result['message']), 'text')}"
     for question in row.questions:
         score = row.score(question.name)
         waiting = "no score yet" if row.written.get(question.name) else "no answer was found"
-        given = (
-            waiting
-            if score.points is None
-            else f"{format_points(score.points)} of {format_points(question.points)}"
-        )
+        given = waiting if score.points is None else format_share(score.points, question.points)
+        title = f"**Feedback on {_escaped(question.name)}: {given}.**"
         index = after([cell.get("id") == question.cell_id for cell in cells])
-        yield (
-            index,
-            f"**Feedback on {_escaped(question.name)}: {given}.**\n\n{_without_html(score.feedback)}".strip(),
-        )
+        yield index, f"{title}\n\n{_without_html(score.feedback)}".strip()
 
 
 def _is_feedback(cell: Cell) -> bool:
     return isinstance(cell.get("metadata"), dict) and cell["metadata"].get("tags") == [TAG]
 
 
+def _as_version_4(content: bytes) -> dict[str, Any]:
+    notebook = json.loads(content, strict=False)
+    if "cells" in notebook:
+        return notebook
+    try:
+        return nbformat.reads(json.dumps(notebook), as_version=4)
+    except Exception:  # it is not valid nbformat 3, but its cells were graded
+        new = {"code": nbformat.v4.new_code_cell, "markdown": nbformat.v4.new_markdown_cell}
+        cells = [
+            new.get(c.cell_type, nbformat.v4.new_raw_cell)(c.source) for c in reader.parse(content).cells
+        ]
+        return nbformat.v4.new_notebook(cells=cells)
+
+
 def _notebook(content: bytes, rows: Sequence[Row], grades: Sequence[Grade]) -> bytes:
-    notebook = json.loads(content)
-    if "cells" not in notebook:
-        notebook = nbformat.reads(json.dumps(notebook), as_version=4)
+    notebook = _as_version_4(content)
     cells = [cell for cell in notebook["cells"] if not _is_feedback(cell)]
-    remarks = [
-        (-1, _summary(rows, grades)),
-        *(remark for row in rows for remark in _feedback_cells(row, cells)),
-    ]
+    remarks = [(-1, _summary(rows, grades))]
+    remarks += [remark for row in rows for remark in _feedback_cells(row, cells)]
     placed = list(enumerate(cells))
     for count, (index, text) in enumerate(remarks):
         name = {"id": f"{TAG}-{count}"} if any("id" in cell for cell in cells) else {}
@@ -119,21 +123,19 @@ def _for_canvas(out: Path, rows: Sequence[Row], grades: Sequence[Grade]) -> Iter
         yield name, _zipped(written) if name.lower().endswith(".zip") else next(iter(written.values()))
 
 
-def _for_moodle(
-    student: Student, rows: Sequence[Row], grades: Sequence[Grade]
-) -> Iterator[tuple[str, bytes]]:
+def _for_moodle(student: Student, rows: Sequence[Row], grades: Sequence[Grade]) -> dict[str, bytes]:
     if found := MOODLE.fullmatch(rows[0].origin.name):
         start = f"{found[0]}/" if found["rest"] in ("", "_") else f"{found['folder']}_"
     else:
         name = re.sub(r"[^\w ,-]|_", " ", student.name).strip()
         start = f"{name}_{student.id}_assignsubmission_file_/"
-    yield f"{start}feedback.html", pages.feedback(rows, grades).encode(errors="replace")
+    return {f"{start}feedback.html": pages.feedback(rows, grades).encode(errors="replace")}
 
 
 def write(path: Path, out: Path, system: str, results: Results, book: Gradebook) -> None:
     """Write the zip. A held grade has no feedback, and a group's feedback shows no member's own grade."""
     settled = defaultdict(list)
-    for _, grades in results:
+    for grades in results.values():
         for student, grade in grades.items():
             if grade.rows and not grade.held:
                 settled[student].append(grade)
@@ -142,7 +144,7 @@ def write(path: Path, out: Path, system: str, results: Results, book: Gradebook)
     for student, theirs in settled.items():
         rows = [row for grade in theirs for row in grade.rows]
         shown = [grade for grade in theirs if not grade.shared]
-        own = dict(_for_canvas(out, rows, shown) if system == "canvas" else _for_moodle(student, rows, shown))
+        own = dict(_for_canvas(out, rows, shown)) if system == "canvas" else _for_moodle(student, rows, shown)
         members |= own
         missing += not own
     if missing:

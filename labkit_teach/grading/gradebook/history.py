@@ -1,16 +1,16 @@
 """history.json: what each decision was about, and each grade as the instructor was last told it."""
 
-import csv
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from labkit.settings import LabkitError
 from labkit.support import files, sheets
-from labkit_teach.grading.final_grades import Change, Grade, Item, format_points
+from labkit_teach.grading.final_grades import Change, Grade, Item, format_share
+from labkit_teach.grading.gradebook import tables
 
 FORMAT = 1
 NAME = "gradebook/history.json"
@@ -64,18 +64,19 @@ def _reasons(old: Snapshot, new: Snapshot) -> Iterator[str]:
             elif was.verdict != item.verdict:
                 causes.append(f"the same code was {was.verdict} and is now {item.verdict}")
             cause = ", and ".join(causes) or ("--off-spec changed" if item.verdict else "it was scored")
-            scores = (f"{format_points(each.earned)} of {format_points(each.out_of)}" for each in (was, item))
+            scores = (format_share(each.earned, each.out_of) for each in (was, item))
             yield f"{item.name} went from {' to '.join(scores)} ({cause})"
     yield from (f"{name} is no longer counted" for _, name in before)
     if old.adjustments != new.adjustments:
         yield f"the adjustments were [{old.adjustments or 'none'}] and are now [{new.adjustments or 'none'}]"
 
 
-def _read_csv(path: Path) -> list[dict[str, str]]:
-    if not path.exists():
+def _read_csv(path: Path, columns: Sequence[str]) -> list[list[str]]:
+    """Return these columns of a sheet that labkit wrote, and that a spreadsheet may have saved again."""
+    if not tables.has_text(path):
         return []
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        return [{k: sheets.unescape(str(v)) for k, v in line.items()} for line in csv.DictReader(file)]
+    table = tables.read(path, lambda cells: "student" in cells, "the header is missing. Move the file away.")
+    return [[sheets.unescape(table.cell(line, name)) for name in columns] for line in table.lines]
 
 
 class History:
@@ -85,39 +86,37 @@ class History:
         self.bases: dict[str, Basis] = {}
         self.reported: dict[tuple[str, str], Snapshot] = {}
         if self.exists:
-            try:
-                self._restore(json.loads((out / NAME).read_bytes()))
-            except (ValueError, KeyError, TypeError):
-                raise LabkitError(
-                    f"{out / NAME} is damaged, or from a later labkit. If you delete it, every line in gradebook/ "
-                    "is taken to be about the present submissions."
-                ) from None
+            self._restore()
+        else:
+            self._import_final_grades()
 
-    def _restore(self, saved: dict[str, Any]) -> None:
-        if saved["format"] != FORMAT:
-            raise ValueError(saved["format"])
-        self.bases = {key: Basis(**basis) for key, basis in saved["decisions"].items()}
-        for each in saved["grades"]:
-            items = [Item(*item) for item in each["items"]]
-            self.reported[each["person"], each["assignment"]] = Snapshot(**each | {"items": items})
+    def _restore(self) -> None:
+        try:
+            saved = json.loads((self.out / NAME).read_bytes())
+            if saved["format"] != FORMAT:
+                raise ValueError(saved["format"])
+            self.bases = {key: Basis(**basis) for key, basis in saved["decisions"].items()}
+            for each in saved["grades"]:
+                items = [Item(*item) for item in each["items"]]
+                self.reported[each["person"], each["assignment"]] = Snapshot(**each | {"items": items})
+        except (ValueError, KeyError, TypeError):
+            raise LabkitError(
+                f"{self.out / NAME} is damaged, or from a later labkit. If you delete it, every line in gradebook/ "
+                "is taken to be about the present submissions."
+            ) from None
 
-    def import_final_grades(self) -> None:
+    def _import_final_grades(self) -> None:
         """Start from final-grades.csv, which is all that 0.3.0 recorded of the grades."""
-        for line in _read_csv(self.out / "final-grades.csv"):
-            student, person, title, points, out_of, adjustments, held = (
-                line.get(name, "")
-                for name in ("student", "id", "assignment", "grade", "out_of", "adjustments", "held")
-            )
+        columns = ("student", "id", "assignment", "grade", "out_of", "adjustments", "held")
+        lines = _read_csv(self.out / "final-grades.csv", columns)
+        for student, person, title, points, out_of, adjustments, held in lines:
             grade = {"": "held", "EX": "excused"}.get(points, f"{points} of {out_of}")
             self.reported[person, title] = Snapshot(student, person, title, grade, adjustments, held, [])
 
     def save(self) -> None:
         decisions = {key: asdict(basis) for key, basis in self.bases.items()}
-        saved = {
-            "format": FORMAT,
-            "decisions": decisions,
-            "grades": list(map(asdict, self.reported.values())),
-        }
+        grades = list(map(asdict, self.reported.values()))
+        saved = {"format": FORMAT, "decisions": decisions, "grades": grades}
         files.write_text(self.out / NAME, json.dumps(saved))
 
     def changes(self, grades: Sequence[Grade]) -> Iterator[Change]:
@@ -143,13 +142,8 @@ class History:
     def acknowledge(self, grades: Sequence[Grade], changes: Sequence[Change]) -> None:
         """Record that the instructor has been shown these changes, and append them to changes.csv."""
         if changes:
-            columns = ["when", *Change._fields, "format"]
-            earlier = [
-                [line.get(name, "") for name in columns] for line in _read_csv(self.out / "changes.csv")
-            ]
-            now = f"{datetime.now():%Y-%m-%d %H:%M}"
-            sheets.write(
-                self.out / "changes.csv", columns, [*earlier, *([now, *each, FORMAT] for each in changes)]
-            )
+            path, columns = self.out / "changes.csv", ["when", *Change._fields, "format"]
+            added = [[f"{datetime.now():%Y-%m-%d %H:%M}", *each, FORMAT] for each in changes]
+            sheets.write(path, columns, [*_read_csv(path, columns), *added])
         self.reported = {(grade.person, grade.assignment): Snapshot.of(grade) for grade in grades}
         self.save()

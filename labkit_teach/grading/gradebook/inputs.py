@@ -24,9 +24,9 @@ def _table(out: Path, given: Path | None) -> tables.Table | None:
     if given and not given.is_file():
         raise UsageError(f"The roster {given} is not a file.")
     path = given or out / ROSTER
-    return (
-        tables.read(path, lambda cells: sum(map(bool, cells)) > 2, UNKNOWN_FORMAT) if path.exists() else None
-    )
+    if not path.exists():
+        return None
+    return tables.read(path, lambda cells: sum(map(bool, cells)) > 2, UNKNOWN_FORMAT)
 
 
 def _roster(table: tables.Table | None, choices: Choices) -> Roster | None:
@@ -59,13 +59,7 @@ def canvas_ids(out: Path, roster: Path | None) -> set[str]:
 def assigned_parts(course: Course, out: Path, given: Choices) -> set[str]:
     """Return the parts of the assignments that --assignment names, now or on an earlier run."""
     names = given.assignments or Choices.load(out / CHOICES).assignments
-    return {
-        part
-        for each in course.assignments
-        for name in names
-        if scope.is_called(each, name)
-        for part in each.parts
-    }
+    return {part for each in scope.called(course, names) for part in each.parts}
 
 
 def validate(
@@ -76,7 +70,7 @@ def validate(
     if roster and is_new_assignment:
         stored = replace(stored, assignments=[], column="", filled=[])
     choices = stored.updated(given)
-    scope.named(course, choices.assignments)
+    scope.require_known(course, choices.assignments)
     choices.zone  # noqa: B018
     if not _roster(_table(out, roster), choices) and (choices.column or choices.headers):
         raise UsageError("--column and --header need --roster.")

@@ -67,6 +67,7 @@ def deduct(
     entry = valid.get("times") or valid.get("roster")
     if not (entry and entry.time):
         is_canvas = all(row.origin.system == "canvas" for row in grade.rows)
+        is_exported = any(row.origin.system for row in grade.rows)
         if "times" in stale:
             grade.hold(
                 f"{stale['times']} Enter the new time, or confirm this one with a note in a 'notes' column."
@@ -75,9 +76,7 @@ def deduct(
             return True
         elif is_canvas:
             grade.hold(f"Canvas marks it LATE, but does not say by how much. {ADVICE}")
-        elif "roster" in stale or (
-            student.submitted is not None and any(r.origin.system for r in grade.rows)
-        ):
+        elif "roster" in stale or (student.submitted is not None and is_exported):
             grade.hold(f"The worksheet does not say when this submission arrived. {NEW_WORKSHEET}")
         return bool(grade.held)
     try:

@@ -59,8 +59,11 @@ class Register:
         if len(found) == 1:
             return found[0]
         cause = f"could be {' or '.join(map(str, found))}" if found else "is not in this class"
-        self.book.problems.append(f"{entry.where}: {entry.student!r} {cause}, so the line is not used.")
+        self._ignore(entry, entry.student, cause)
         return None
+
+    def _ignore(self, entry: Entry, name: str, cause: str) -> None:
+        self.book.problems.append(f"{entry.where}: {name!r} {cause}, so the line is not used.")
 
     def _match(self, roster: Roster, rows: Sequence[Row], people: Sequence[Entry]) -> None:
         by_person = defaultdict(list)
@@ -71,9 +74,7 @@ class Register:
             senders = {row.person for row in rows if normalize(entry.hand_in) in _names(row)}
             if len(senders) != 1:
                 cause = f"fits {len(senders)} people's hand-ins" if senders else "is not among the hand-ins"
-                self.book.problems.append(
-                    f"{entry.where}: {entry.hand_in!r} {cause}, so the line is not used."
-                )
+                self._ignore(entry, entry.hand_in, cause)
             elif student := self.find(entry):
                 listed[senders.pop()].append(student)
         for person, own in by_person.items():
@@ -82,9 +83,8 @@ class Register:
             if not row.origin.system and not listed[person] and len(found := self._with_key(person)) == 1:
                 owners = found
             if not owners and not listed[person]:
-                self.book.unmatched.append(
-                    f"{row.student} ({row.file}): {self._mismatch_reason(roster, row)} {ADVICE}"
-                )
+                why = self._mismatch_reason(roster, row)
+                self.book.unmatched.append(f"{row.student} ({row.file}): {why} {ADVICE}")
             elif len(owners) == 1 and not listed[person] and row.origin.system:
                 self._compare_names(row, owners[0])
             for student in dict.fromkeys([*owners, *listed[person]]):
@@ -108,9 +108,8 @@ class Register:
                 return f"that could be {' or '.join(map(str, found))}."
             return f"{row.person!r} is not an id, login or e-mail address in the roster, and a name is not enough."
         if origin.system != roster.system:
-            return (
-                f"it was exported from {origin.system.title()}, but the roster is {roster.system.title()}'s."
-            )
+            exporter = origin.system.title()
+            return f"it was exported from {exporter}, but the roster is {roster.system.title()}'s."
         if origin.anonymous and origin.system == "canvas":
             return "the export is anonymous, and the gradebook does not hold Canvas's anonymous ids."
         hint = " Is the worksheet for this assignment?" if origin.system == "moodle" else ""
@@ -120,9 +119,8 @@ class Register:
         """Warn of a possible group, whose work Canvas files under the group's name and one member's id."""
         exported = re.sub(r"[\W_]", "", _exported_name(row))
         words = re.findall(r"[^\W\d_]+", normalize(student.name))
-        if not (
-            row.origin.anonymous or student.name in student.keys or any(word in exported for word in words)
-        ):
+        has_no_name = row.origin.anonymous or student.name in student.keys
+        if not (has_no_name or any(word in exported for word in words)):
             self.book.problems.append(
                 f"{row.file} has the id of {student}, who gets the grade, but another name. "
                 "If it is a group's, list the other members in gradebook/people.csv."

@@ -6,15 +6,9 @@ from pathlib import Path
 
 from labkit.settings import LabkitError, UsageError
 from labkit_teach.grading.final_grades import Grade, Gradebook, format_points
+from labkit_teach.grading.gradebook import tables
 from labkit_teach.grading.gradebook.roster import Results, Roster, Student
-from labkit_teach.grading.gradebook.tables import (
-    Line,
-    Table,
-    decimal_mark,
-    escape_formula,
-    normalize,
-    number,
-)
+from labkit_teach.grading.gradebook.tables import Line, Table, normalize, number
 
 KEYS = ("Email address", "ID number", "Username")
 SUBMITTED = "Last modified (submission)"
@@ -90,10 +84,8 @@ class Moodle(Roster):
         keys = (found[1], identifier, *addresses, *(self._cell(line, key) for key in KEYS))
         # In any language, an extension is the only date in a status: "... - Extension granted until: Friday, ...".
         states = self._cell(line, "Status").split(" - ")
-        deadlines = [
-            state.split(": ", 1)[-1] for state in states if re.search(r"\d{4}|\d[/.]\d+[/.]\d", state)
-        ]
-        deadlines = [text.strip("- ") for text in (*deadlines, self._cell(line, "Due date"))]
+        dated = [state for state in states if re.search(r"\d{4}|\d[/.]\d+[/.]\d", state)]
+        deadlines = [*(state.split(": ", 1)[-1] for state in dated), self._cell(line, "Due date")]
         return Student(
             id=found[1],
             name=self._cell(line, "Full name") or identifier,
@@ -101,7 +93,7 @@ class Moodle(Roster):
             line=line,
             group=self._cell(line, "Group"),
             submitted=self._cell(line, SUBMITTED).strip("- ") if self._has(SUBMITTED) else None,
-            deadlines=tuple(filter(None, deadlines)),
+            deadlines=tuple(text.strip("- ") for text in deadlines if text.strip("- ")),
             is_draft=normalize(states[0]).startswith(DRAFT),
         )
 
@@ -124,17 +116,17 @@ class Moodle(Roster):
                 f"{student}: Moodle skips a grade above {maximum}, so that is written instead of {points:g}."
             )
             points = limit
-        cell = format_points(points, decimal_mark([maximum]))
+        cell = format_points(points, tables.decimal_mark([maximum]))
         if present and number(present) != number(cell):
             book.notes.append(f"{student}: {cell} replaces {present}.")
         return cell
 
     def write(self, path: Path, results: Results, book: Gradebook) -> None:
-        grades = results[0][1] if results else {}
-        if results:
+        grades = next(iter(results.values()), {})  # a worksheet has at most one assignment
+        for assignment in results:
             limit = self._cell(self.table.lines[0], "Maximum Grade")
             scale = f"scaled to {limit}" if limit else "in labkit's points, as the worksheet gives no maximum"
-            book.notes.append(f"{results[0][0].title} goes in the column {self.names['Grade']!r}, {scale}.")
+            book.notes.append(f"{assignment.title} goes in the column {self.names['Grade']!r}, {scale}.")
         rows = [self.table.header.cells]
         graded, named = (self.table.index(self.names[name]) for name in ("Grade", "Full name"))
         for student, line in zip(self.students, self.table.lines, strict=True):
@@ -142,5 +134,5 @@ class Moodle(Roster):
             if graded is not None and (cell := self._grade(student, line, grades.get(student), book)):
                 cells[graded] = cell
             if named is not None:
-                cells[named] = escape_formula(cells[named])
+                cells[named] = tables.escape_formula(cells[named])
         self.table.write(path, rows, ",")

@@ -1,7 +1,7 @@
 """The base class of Canvas's gradebook export and Moodle's grading worksheet."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,7 +28,7 @@ class Student:
 
 
 Grades = Mapping[Student, Grade]
-Results = Sequence[tuple[Assignment, Grades]]
+Results = Mapping[Assignment, Grades]
 
 
 class Roster(ABC):

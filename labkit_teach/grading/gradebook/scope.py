@@ -24,12 +24,15 @@ def concerns(row: Row, assignment: Assignment) -> bool:
     return bool(set([row.part] if row.part else row.among or assignment.parts) & set(assignment.parts))
 
 
-def named(course: Course, names: Sequence[str]) -> list[Assignment]:
+def called(course: Course, names: Sequence[str]) -> list[Assignment]:
+    return [each for each in course.assignments if any(is_called(each, name) for name in names)]
+
+
+def require_known(course: Course, names: Sequence[str]) -> None:
     for name in names:
-        if not any(is_called(each, name) for each in course.assignments):
+        if not called(course, [name]):
             choice = ", ".join(each.name for each in course.assignments)
             raise UsageError(f"There is no assignment {name!r}; choose from {choice}.")
-    return [each for each in course.assignments if any(is_called(each, name) for name in names)]
 
 
 def _student_count(rows: Sequence[Row], parts: Collection[str]) -> int:
@@ -87,7 +90,8 @@ def uploaded(
     course: Course, rows: Sequence[Row], roster: Roster | None, choices: Choices, book: Gradebook
 ) -> tuple[list[Assignment], list[str]]:
     """Return the assignments to upload, and the names that a single-column roster is tied to from now on."""
-    found = named(course, choices.assignments) or _latest(course, rows)
+    require_known(course, choices.assignments)
+    found = called(course, choices.assignments) or _latest(course, rows)
     if not (isinstance(roster, Moodle) or choices.column):
         return _by_column(course, found, roster) if isinstance(roster, Canvas) else found, []
     families = sorted({_family(course, each) for each in found})
@@ -105,12 +109,12 @@ def others(
     """Return the assignments of earlier batches, which keep their grades, and report any stray part."""
     taken = {part for each in chosen for part in each.parts}
     earlier = _common(course.assignments, [row for row in rows if not row.is_recent])
-    book.notes += [
-        f"{each.title} adds up parts {', '.join(each.parts)}." for each in chosen if len(each.parts) > 1
-    ]
-    for part in sorted({row.part for row in rows if row.is_recent} - {""} - taken, key=part_order):
+    for each in (each for each in chosen if len(each.parts) > 1):
+        book.notes.append(f"{each.title} adds up parts {', '.join(each.parts)}.")
+    recent = [row for row in rows if row.is_recent]
+    for part in sorted({row.part for row in recent} - {""} - taken, key=part_order):
         book.problems.append(
-            f"Part {part}, which {_student_count([row for row in rows if row.is_recent], [part])} handed in, is not "
+            f"Part {part}, which {_student_count(recent, [part])} handed in, is not "
             "part of this batch's assignment, and is not uploaded. If it should be, name it with --assignment."
         )
     return [each for each in earlier if not taken & set(each.parts)]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from labkit_teach.course import Assignment, Course
-from labkit_teach.grading.final_grades import Adjustment, Grade, Item, format_points
+from labkit_teach.grading.final_grades import Adjustment, Grade, Item, format_share
 from labkit_teach.grading.gradebook.entries import Entry
 from labkit_teach.grading.rows import Row, digest
 
@@ -19,9 +19,8 @@ def _items(row: Row) -> list[Item]:
         verdict = result.get("verdict", "")
         if verdict == "wrong" and result.get("share"):
             verdict = f"{result['share']:.0%} correct"
-        items.append(
-            Item(row.part, task.exercise, result.get("points", 0), task.points, row.version, verdict)
-        )
+        earned = result.get("points", 0)
+        items.append(Item(row.part, task.exercise, earned, task.points, row.version, verdict))
     for question in row.questions:
         answer = row.written.get(question.name) or row.extra
         earned = row.score(question.name).points or 0
@@ -48,8 +47,7 @@ def _override(grade: Grade, entry: Entry, what: str, earned: float, maximum: flo
     points = entry.points_of(maximum)
     if entry.stale and round(points - earned, 2):
         grade.hold(f"{entry.stale} {CONFIRM}")
-    what = f"{what} set to {format_points(points)} of {format_points(maximum)}"
-    grade.adjust(what, entry.reason, (points - earned) * scale)
+    grade.adjust(f"{what} set to {format_share(points, maximum)}", entry.reason, (points - earned) * scale)
     return points - earned
 
 
@@ -62,42 +60,39 @@ def _add_part(
     overridden = set()
     for item in _items(row):
         if entry := next((each for each in overrides if each.exercise and each.covers(item)), None):
-            earned += _override(
-                grade, entry, f"{item.name} in part {row.part}", item.earned, item.out_of, scale
-            )
+            what = f"{item.name} in part {row.part}"
+            earned += _override(grade, entry, what, item.earned, item.out_of, scale)
             overridden.add(item.name)
     if entry := next((each for each in overrides if each.part == row.part and not each.exercise), None):
         _override(grade, entry, f"Part {row.part}", earned, row.max_total, scale)
         return
     grade.unscored += len(set(row.unscored) - overridden)
-    failed = {name for name, result in row.exercises.items() if result["verdict"] == "failed"}
-    undecided = {
-        name for name, each in row.exercises.items() if each.get("review") == "undecided"
-    } - overridden
-    stale = [name for name, score in row.scores.items() if score.is_stale and name not in overridden]
-    damaged = [each for each in unread if each.status == "unreadable"]
-    if row.status == "missing" and unread:
-        grade.hold(
-            f"Part {row.part} is missing, and {unread[0].file} was not graded: {unread[0].remark} {ADVICE}"
-        )
+    if reason := _doubt(row, overridden, unread):
+        grade.hold(reason)
     elif row.status == "missing":
         grade.adjustments.append(Adjustment(f"Part {row.part} earns nothing", "it was not handed in"))
-    elif row.status != "graded" and (not failed or failed - overridden):
-        grade.hold(f"The grader failed on part {row.part}. {row.remark} {ADVICE}".replace("  ", " "))
-    elif row.outdated:
-        grade.hold(
-            f"The check of {row.outdated[0]} was edited after {row.file} was run. Grade its batch again."
-        )
-    elif undecided:
-        grade.hold(
-            f"The check cannot tell whether {min(undecided)} is right. Give its points in overrides.csv."
-        )
-    elif stale:
-        grade.hold(
-            f"The answer to {stale[0]} changed after it was scored. Score it again, or keep the score."
-        )
-    elif damaged and row.points < row.max_points:
-        grade.hold(f"{damaged[0].file} could be a better attempt: {damaged[0].remark} {ADVICE}")
+
+
+def _doubt(row: Row, overridden: set[str], unread: Sequence[Row]) -> str:
+    """Say why a person must decide on a part's points, or return "" if they are certain."""
+    if row.status == "missing":
+        if not unread:
+            return ""
+        return f"Part {row.part} is missing, and {unread[0].file} was not graded: {unread[0].remark} {ADVICE}"
+    failed = {name for name, result in row.exercises.items() if result["verdict"] == "failed"}
+    if row.status != "graded" and (not failed or failed - overridden):
+        return f"The grader failed on part {row.part}. {row.remark} {ADVICE}".replace("  ", " ")
+    if row.outdated:
+        return f"The check of {row.outdated[0]} was edited after {row.file} was run. Grade its batch again."
+    undecided = {name for name, result in row.exercises.items() if result.get("review") == "undecided"}
+    if undecided := undecided - overridden:
+        return f"The check cannot tell whether {min(undecided)} is right. Give its points in overrides.csv."
+    if stale := [name for name, score in row.scores.items() if score.is_stale and name not in overridden]:
+        return f"The answer to {stale[0]} changed after it was scored. Score it again, or keep the score."
+    damaged = [each for each in unread if each.status == "unreadable"]
+    if damaged and row.points < row.max_points:
+        return f"{damaged[0].file} could be a better attempt: {damaged[0].remark} {ADVICE}"
+    return ""
 
 
 def add_up(grade: Grade, parts: Sequence[Row], unread: Sequence[Row], entries: Sequence[Entry]) -> None:

@@ -1,4 +1,4 @@
-"""Read and write a roster or one of the instructor's CSV files, keeping every cell as it is."""
+"""Read and write the CSV files of the gradebook, keeping every cell as it is."""
 
 import csv
 import io
@@ -47,9 +47,7 @@ class Table:
     bom: bool
 
     def index(self, name: str) -> int | None:
-        indices = [
-            index for index, cell in enumerate(self.header.cells) if normalize(cell) == normalize(name)
-        ]
+        indices = [i for i, cell in enumerate(self.header.cells) if normalize(cell) == normalize(name)]
         if len(indices) > 1:
             raise LabkitError(f"{self.header.where}: two columns are called {name!r}.")
         return indices[0] if indices else None
@@ -91,6 +89,10 @@ def decode(path: Path, content: bytes) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise LabkitError(f'{path}, line {line}: this is not UTF-8. Save it as "CSV UTF-8".') from None
+
+
+def has_text(path: Path) -> bool:
+    return path.exists() and bool(path.read_bytes().removeprefix(BOM.encode()).strip())
 
 
 @sheets.cells_of_any_length()

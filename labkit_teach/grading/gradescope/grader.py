@@ -5,18 +5,17 @@ import sys
 import tempfile
 import traceback
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from labkit_teach.course import Course
 from labkit_teach.grading import batch
 from labkit_teach.grading.collect import NoNotebooks, collect
-from labkit_teach.grading.gradescope import lateness, results, scores
+from labkit_teach.grading.gradescope import results, scores
 from labkit_teach.grading.gradescope.layout import Layout
 from labkit_teach.grading.limits import Limits
 from labkit_teach.grading.options import Options
 from labkit_teach.grading.rows import Row
-from labkit_teach.grading.running import held_back, sandbox
+from labkit_teach.grading.running import sandbox
 
 STUDENT = "student"  # one folder, so that all of its files are one person's
 
@@ -26,9 +25,8 @@ def _rows(course: Course, layout: Layout) -> list[Row]:
     choices = layout.choices
     limits = Limits(cell_seconds=choices.cell_seconds)
     isolated = not sandbox.unavailable_reason()  # the container is disposable, so it can do without
-    options = Options(
-        "smoke", choices.seed, choices.off_spec, 1, None, limits, tuple(choices.parts), isolated
-    )
+    only = tuple(choices.parts)
+    options = Options("smoke", choices.seed, choices.off_spec, 1, None, limits, only, isolated)
     rows: list[Row] = []
     with tempfile.TemporaryDirectory() as folder:
         handed_in, staging, out = (Path(folder, name) for name in ("in", "staging", "out"))
@@ -38,7 +36,7 @@ def _rows(course: Course, layout: Layout) -> list[Row]:
         staging.mkdir()
         with suppress(NoNotebooks):
             found = collect(course, handed_in, out, staging, limits)
-            unasked = [each for each in found if each.hand_in.part not in ("", *choices.parts)]
+            unasked = [each for each in found if each.hand_in.part not in ("", *only)]
             rows += [Row(STUDENT, each.hand_in.file, each.edition) for each in unasked]
             rows += batch.grade(course, handed_in, out, options)
     for row in rows:
@@ -49,13 +47,7 @@ def _rows(course: Course, layout: Layout) -> list[Row]:
 def grade(layout: Layout) -> results.Facts:
     folder = layout.source / "course"
     course = Course.open(folder) if folder.is_dir() else Course.built_in()
-    parts = [course.parts[name] for name in layout.choices.parts]
-    exercises = {
-        task.exercise for part in parts for each in course.editions[part.name] for task in each.tasks
-    }
-    with_cases = {exercise for exercise in exercises if held_back.may_apply(course.checks, exercise)}
-    late = partial(lateness.of, course, layout.metadata)
-    return scores.of(parts, _rows(course, layout), with_cases, layout.choices.off_spec, late)
+    return scores.of(course, layout, _rows(course, layout))
 
 
 if __name__ == "__main__":

@@ -17,25 +17,13 @@ class Choices:
     format: int = 1
 
 
-@dataclass(frozen=True)
 class Layout:
-    root: Path
-
-    @property
-    def source(self) -> Path:
-        return self.root / "source"
-
-    @property
-    def submission(self) -> Path:
-        return self.root / "submission"
-
-    @property
-    def metadata(self) -> Path:
-        return self.root / "submission_metadata.json"
-
-    @property
-    def results(self) -> Path:
-        return self.root / "results" / "results.json"
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.source = root / "source"
+        self.submission = root / "submission"
+        self.metadata = root / "submission_metadata.json"
+        self.results = root / "results" / "results.json"
 
     @property
     def choices(self) -> Choices:

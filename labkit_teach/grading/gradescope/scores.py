@@ -1,11 +1,18 @@
 """Turn one student's rows into Gradescope's tests, and into notes that only staff see."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import json
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
 
 from labkit.settings import LabkitError
+from labkit_teach.course import Course
 from labkit_teach.course.parts import Part
+from labkit_teach.grading.gradebook.lateness import cost
+from labkit_teach.grading.gradescope.layout import Layout
 from labkit_teach.grading.gradescope.results import OUR_FAULT, Facts, summary, test
 from labkit_teach.grading.rows import Row
+from labkit_teach.grading.running.held_back import may_apply
 from labkit_teach.grading.running.results import share_of_points
 
 MEMORY = "If the code is sound, raise the container's memory in the autograder's settings."
@@ -31,6 +38,34 @@ def _tests(part: Part, row: Row | None, held_back: Collection[str], off_spec: fl
             yield test(f"{name}, with held-back cases", full["message"], passed, change, hidden=True)
 
 
+def _time(text: str) -> datetime:
+    if not (time := datetime.fromisoformat(text)).tzinfo:
+        raise ValueError(f"{text} has no offset from UTC")
+    return time
+
+
+def _due(holder: Facts) -> datetime | None:
+    text = (holder.get("assignment") or {}).get("due_date")
+    return _time(text) if text else None
+
+
+def _lateness(course: Course, metadata: Path, part: str) -> tuple[float, str]:
+    """Return the share of the part's points that is lost, and why. An extension given on Gradescope counts."""
+    assignment = next(each for each in course.assignments if part in each.parts)
+    if not (assignment.late and assignment.deadline):
+        return 0, ""
+    try:
+        facts = json.loads(metadata.read_bytes())
+        time, usual = _time(facts["created_at"]), _due(facts)
+        extended = [due for due in map(_due, facts.get("users") or []) if due and usual and due > usual]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise LabkitError(
+            f"{metadata.name} does not say when this came ({error!r}), so nothing was deducted."
+        ) from None
+    share, what, why = cost(assignment.late, max([assignment.deadline, *extended]), time)
+    return share, f"{what}: {why}."
+
+
 def _penalties(part: Part, tests: Sequence[Facts], share: float, why: str) -> Iterator[Facts]:
     for visibility, name in (("visible", "late"), ("hidden", "late, with held-back cases")):
         if lost := share * sum(each["score"] for each in tests if each["visibility"] == visibility):
@@ -52,21 +87,16 @@ def _remarks(parts: Sequence[Part], rows: Sequence[Row]) -> Iterator[str]:
             yield f"{row.file}: {row.remark}"
 
 
-def of(
-    parts: Sequence[Part],
-    rows: Sequence[Row],
-    held_back: Collection[str],
-    off_spec: float,
-    late: Callable[[str], tuple[float, str]],
-) -> Facts:
-    """Return the results. `held_back` names the exercises that have such cases, and `late` gives a part's penalty."""
+def of(course: Course, layout: Layout, rows: Sequence[Row]) -> Facts:
+    """Return the results of the bundle's parts."""
+    parts = [course.parts[name] for name in layout.choices.parts]
+    tasks = (task for part in parts for each in course.editions[part.name] for task in each.tasks)
+    held_back = {task.exercise for task in tasks if may_apply(course.checks, task.exercise)}
     lines, tests = [], []
     notes: list[str] = []
     for part in parts:
-        row = next(
-            (row for row in rows if row.part == part.name and row.status in ("graded", "failed")), None
-        )
-        own = list(_tests(part, row, held_back, off_spec))
+        row = next((row for row in rows if row.part == part.name and row.counts), None)
+        own = list(_tests(part, row, held_back, layout.choices.off_spec))
         tests += own
         if not row:
             lines.append(f"No readable notebook of part {part.name} was handed in. Hand in its .ipynb file.")
@@ -75,7 +105,7 @@ def of(
         if row.status == "failed":
             lines.append(f"Part {part.name} was not fully graded. {OUR_FAULT}")
         try:
-            share, why = late(part.name)
+            share, why = _lateness(course, layout.metadata, part.name)
         except LabkitError as error:
             share = 0
             notes.append(str(error))

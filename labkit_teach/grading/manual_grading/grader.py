@@ -1,4 +1,4 @@
-"""The actions of one human grader. Each is saved to disk before it returns."""
+"""The actions of one human grader. Each adds entries to the log, so call it inside `Log.saving`."""
 
 import math
 import uuid
@@ -7,7 +7,7 @@ from typing import Any
 
 from labkit.settings import LabkitError
 from labkit_teach.grading.manual_grading.log import COMMENT, SCORE, Entry, Log
-from labkit_teach.grading.manual_grading.scores import Score, Slot
+from labkit_teach.grading.manual_grading.scores import Score
 
 ACTIONS = ("toggle", "give", "settle", "comment", "drop_comment", "set_item")
 
@@ -32,50 +32,43 @@ class Grader:
     def own(self, entries: Sequence[Entry]) -> Entry | None:
         return next((entry for entry in reversed(entries) if entry.by == self.name), None)
 
-    def _save(self, key: str, field: str, value: Any, replaces: Sequence[Entry | None]) -> None:
-        with self.log.saving():
-            self.log.add(key, field, value, self.name, filter(None, replaces))
-
-    def _update_score(self, score: Score, **changes: Any) -> None:
+    def _update(self, score: Score, **changes: Any) -> None:
         value = score.renewed(self.own(score.entries)) | changes
-        self._save(score.slot.keys[0], SCORE, value, [self.own(self.log.current(score.slot.keys, SCORE))])
+        previous = self.own(self.log.current(score.slot.keys, SCORE))
+        self.log.add(score.slot.keys[0], SCORE, value, self.name, [previous] if previous else [])
 
-    def toggle(self, slot: Slot, item: str) -> None:
+    def toggle(self, score: Score, item: str) -> None:
         """Give a rubric item, or take it back."""
-        score = Score(self.log, slot)
         chosen = score.renewed(self.own(score.entries))["items"]
-        self._update_score(score, items=sorted(set(chosen) ^ {item}))
+        self._update(score, items=sorted(set(chosen) ^ {item}))
 
-    def give(self, slot: Slot, points: str, alone: bool = False) -> None:
+    def give(self, score: Score, points: str, alone: bool = False) -> None:
         """Set the base points. With `alone`, also take back every rubric item."""
-        base = _number(points, 0, slot.most) if points.strip() else None
-        self._update_score(Score(self.log, slot), points=base, **({"items": []} if alone else {}))
+        base = _number(points, 0, score.slot.most) if points.strip() else None
+        self._update(score, points=base, **({"items": []} if alone else {}))
 
-    def settle(self, slot: Slot, keep: str, seen: Sequence[str]) -> None:
+    def settle(self, score: Score, keep: str, seen: Sequence[str]) -> None:
         """Keep one score for the present answer. The others that were `seen` go, with their comments."""
-        score = Score(self.log, slot)
         shown = [entry for entry in score.entries if entry.id in seen]
         kept = next((entry for entry in shown if entry.id == keep), None)
         if not kept:
             raise LabkitError("Somebody has just changed that score. Look again.")
-        with self.log.saving():
-            self.log.add(slot.keys[0], SCORE, score.renewed(kept), self.name, shown)
-            if overruled := score.overruled_comments(score.points_of(kept)):
-                self.log.add(slot.keys[0], COMMENT, "", "labkit", overruled)
+        self.log.add(score.slot.keys[0], SCORE, score.renewed(kept), self.name, shown)
+        if overruled := score.overruled_comments(score.points_of(kept)):
+            self.log.add(score.slot.keys[0], COMMENT, "", "labkit", overruled)
 
-    def comment(self, slot: Slot, text: str) -> None:
-        previous = self.own(self.log.current(slot.keys, COMMENT))
+    def comment(self, score: Score, text: str) -> None:
+        previous = self.own(score.all_comments)
         if text.strip() != (previous.value if previous else ""):
-            self._save(slot.keys[0], COMMENT, text.strip(), [previous])
+            self.log.add(score.slot.keys[0], COMMENT, text.strip(), self.name, [previous] if previous else [])
 
-    def drop_comment(self, slot: Slot, id: str) -> None:
-        dropped = [entry for entry in self.log.current(slot.keys, COMMENT) if entry.id == id]
-        with self.log.saving():
-            self.log.add(slot.keys[0], COMMENT, "", "labkit", dropped)
+    def drop_comment(self, score: Score, id: str) -> None:
+        dropped = [entry for entry in score.all_comments if entry.id == id]
+        self.log.add(score.slot.keys[0], COMMENT, "", "labkit", dropped)
 
     def set_item(
         self,
-        slot: Slot,
+        score: Score,
         label: str,
         points: str,
         item: str = "",
@@ -85,8 +78,8 @@ class Grader:
         """Add a rubric item, or replace the versions of `item` that were `seen`."""
         if not label.strip():
             raise LabkitError("Give the item a description. The student will read it.")
-        item = item or uuid.uuid4().hex[:8]
+        slot, item = score.slot, item or uuid.uuid4().hex[:8]
         worth = _number(points, -slot.most, slot.most)
         value = {"label": label.strip(), "points": worth, "retired": bool(retired), "out_of": slot.most}
         replaced = [entry for entry in self.log.current([slot.rubric_key], item) if entry.id in seen]
-        self._save(slot.rubric_key, item, value, replaced)
+        self.log.add(slot.rubric_key, item, value, self.name, replaced)

@@ -101,12 +101,8 @@ class Score:
         """Return the value that gives this entry's score to the present answer."""
         points = self.rescaled(entry) if entry and entry.value["points"] is not None else None
         items = entry.value["items"] if entry else []
-        return {
-            "points": points,
-            "items": items,
-            "answer": digest(self.slot.answer),
-            "out_of": self.slot.most,
-        }
+        slot = self.slot
+        return {"points": points, "items": items, "answer": digest(slot.answer), "out_of": slot.most}
 
     def items_of(self, entry: Entry | None) -> list[RubricItem]:
         return [item for item in self.rubric if entry and item.id in entry.value["items"]]

@@ -100,9 +100,7 @@ class Session:
         first, *rest = self.by_question[start:] + self.by_question[:start]
         index = first.index(after) + 1 if after else 0
         answers = first[index:] + first[:index] + [answer for group in rest for answer in group]
-        waiting = (
-            each for each in answers if each is not after and self._state(each) in ("unmarked", "look")
-        )
+        waiting = (x for x in answers if x is not after and self._state(x) in ("unmarked", "look"))
         return next(waiting, after or answers[0])
 
     def handle(self, act: str, paper: str = "", version: str = "", **details: Any) -> dict[str, Any]:
@@ -117,7 +115,8 @@ class Session:
             raise LabkitError(
                 "This answer or its points have just changed, so that was not saved. Look again."
             )
-        getattr(self.grader, act)(answer.slot, **details)
+        with self.log.saving():
+            getattr(self.grader, act)(Score(self.log, answer.slot), **details)
         return self._view(answer)
 
     def _view(self, answer: Answer) -> dict[str, Any]:

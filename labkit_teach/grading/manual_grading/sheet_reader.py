@@ -3,13 +3,12 @@
 import csv
 import io
 import re
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from labkit.settings import LabkitError
 from labkit.support import sheets
-from labkit_teach.grading.gradebook.tables import BOM, decode
+from labkit_teach.grading.gradebook import tables
 
 FORMAT = "1"
 _HEADER = "part question student answer mark max comment key marked_answer format rubric_items other_text"
@@ -31,21 +30,16 @@ class Line:
 
 
 def number(text: str) -> float | None:
-    is_number = re.fullmatch(r"\+?(\d+[.,]?\d*|[.,]\d+)", text, re.ASCII)
-    return float(text.replace(",", ".")) if is_number else None
+    return tables.number(text.removeprefix("+"))
 
 
 def _names(header: list[str], width: int) -> list[str]:
     """Give each column a unique name: "mark (2)" for a repeated one, and "column 12" for an unnamed one."""
     names: list[str] = []
-    seen: Counter[str] = Counter()
     for position, cell in enumerate(header + [""] * (width - len(header)), 1):
         name = cell.lower() if cell.lower() in COLUMNS else cell or f"column {position}"
-        unique = name
-        while unique in names:
-            seen[name] += 1
-            unique = f"{name} ({seen[name] + 1})"
-        names.append(unique)
+        choices = [name, *(f"{name} ({number})" for number in range(2, position + 1))]
+        names.append(next(each for each in choices if each not in names))
     return names
 
 
@@ -58,7 +52,7 @@ def content(path: Path) -> bytes:
 
 @sheets.cells_of_any_length()
 def read(path: Path) -> list[Line]:
-    text = decode(path, content(path)).removeprefix(BOM).replace("\r\n", "\n").replace("\r", "\n")
+    text = re.sub(r"\r\n?", "\n", tables.decode(path, content(path)).removeprefix(tables.BOM))
     heading = re.search(r"(?im)^(?=.*\bkey\b)(?=.*\bmark\b).*", text)
     if not heading:
         if path.name == "written.csv" and text.strip():

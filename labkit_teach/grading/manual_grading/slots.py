@@ -115,16 +115,14 @@ def assign(log: Log, all_rows: Sequence[Row]) -> None:
         if group not in matches.values() and any(log.current(slot.keys, SCORE) for slot in group.values())
     ]
     for i, row in enumerate(rows):
-        base = Slot(
-            row.part, "", row.student, row.person, "", 0, bool(row.origin.user), _notebook_digest(row)
-        )
+        has_id, maybe = bool(row.origin.user), ""
         if is_new[i] and i not in matches:
-            names = [s.student for s in unclaimed if s.part == row.part and not (s.has_id and base.has_id)]
-            base = replace(base, maybe=" or ".join(names[:3]))
+            names = [s.student for s in unclaimed if s.part == row.part and not (s.has_id and has_id)]
+            maybe = " or ".join(names[:3])
         for question in row.questions:
-            slot = replace(
-                base, question=question.name, answer=row.written[question.name], most=question.points
-            )
+            answer = row.written[question.name]
+            slot = Slot(row.part, question.name, row.student, row.person, answer, question.points, has_id)
+            slot = replace(slot, work=_notebook_digest(row), maybe=maybe)
             keys = []
             if own := groups.get((row.person, row.part, ""), {}).get(question.name):
                 keys = list(own.keys)

@@ -6,7 +6,7 @@ import pytest
 
 from labkit_teach import cli
 from labkit_teach.course import notebooks
-from labkit_teach.grading import suspect_cases
+from labkit_teach.grading import grades
 from labkit_teach.grading.rows import Row
 
 NAME = "9a_entropy.ipynb"
@@ -58,6 +58,6 @@ def test_points_by_case_reach_the_grade(folder, tmp_path):
 def test_a_held_back_case_that_nearly_everyone_fails_is_flagged(failing, passing, flagged):
     results = [{"held_back_cases": {"case 1": True, "case 2": n < passing}} for n in range(passing + failing)]
     rows = [Row(f"student {n}", NAME, exercises={"entropy": result}) for n, result in enumerate(results)]
-    suspect_cases.flag(rows)
+    grades.flag_suspect_cases(rows)
     looks = [look for row in rows for look in row.looks]
     assert len(looks) == flagged and all("(case 2)" in look for look in looks)

@@ -135,6 +135,21 @@ def test_feedback_is_the_students_notebook_under_its_exported_name(term):
 
 
 @pytest.mark.parametrize(
+    "content",
+    [
+        '{"cells": [{"cell_type": "code", "source": "x =\t1"}]}',  # JSON forbids a literal tab
+        '{"worksheets": [{"cells": [{"cell_type": "code", "input": "x =\\t1", "odd": 1}]}], "nbformat": 3}',
+    ],
+    ids=["a tab", "nbformat 3"],
+)
+def test_any_notebook_that_can_be_graded_gets_its_feedback(term, content):
+    row = term.hand_in("11")
+    (term.out / row.notebook).write_text(content, encoding="utf-8")
+    cells = json.loads(term.grade(CANVAS).feedback()[row.origin.name])["cells"]
+    assert cells[0]["source"].startswith("# Feedback") and cells[1]["source"] == "x =\t1"
+
+
+@pytest.mark.parametrize(
     ("old", "new", "words"),
     [
         (",13,", ",12,", "line 6: the id 12 is on an earlier line"),
