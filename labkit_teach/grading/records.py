@@ -31,9 +31,7 @@ class HandIn:
     remark: str = ""
     looks: list[str] = field(default_factory=list)
     notebook: str = ""
-    helpers: dict[str, str] = field(
-        default_factory=dict
-    )  # the stored copies of the student's modules, by name
+    helpers: dict[str, str] = field(default_factory=dict)  # the stored copies of their modules, by name
     modified: float = 0
     is_worked: bool = True
     source: str = ""  # the PATH that it came from

@@ -37,9 +37,7 @@ class Submission:
     edition: Part | None = None
     path: Path | None = None
     files: dict[str, Path] = field(default_factory=dict)  # to put beside it, by relative path
-    modules: dict[str, Path] = field(
-        default_factory=dict
-    )  # the Python files that are certainly the student's
+    modules: dict[str, Path] = field(default_factory=dict)  # Python files that are certainly their own
     texts: dict[str, Path] = field(default_factory=dict)  # what they wrote outside the notebook, by file name
 
 
