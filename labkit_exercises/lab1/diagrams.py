@@ -94,9 +94,8 @@ def training_loop() -> Sheet:
     }
     boxes = []
     for index, (name, job) in enumerate(steps.items()):
-        boxes.append(
-            sheet.box(150 + 136 * index, 160, f"`{name}`", LEARNT if name == "model" else FIXED, 84, 32)
-        )
+        kind = LEARNT if name == "model" else FIXED
+        boxes.append(sheet.box(150 + 136 * index, 160, f"`{name}`", kind, 84, 32))
         sheet.note(boxes[-1].x, 204, job)
     for start, end, label in zip(boxes, boxes[1:], ("", "logits", "loss", ""), strict=False):
         sheet.arrow(start, end, label=label)
@@ -109,11 +108,10 @@ def training_loop() -> Sheet:
     sheet.grid(
         82, 256, table, lambda *place: FOCUS if place in changed else DATA, (136, 26), ["weight", ".grad"]
     )
-    sheet.note(
-        422,
-        328,
-        "Without zero_grad, that 2 would still be there, and the next batch's gradient would be added to it.",
+    words = (
+        "Without zero_grad, that 2 would still be there, and the next batch's gradient would be added to it."
     )
+    sheet.note(422, 328, words)
     return sheet.key(follow="what has just changed")
 
 
@@ -157,10 +155,8 @@ def backprop_through_time() -> Sheet:
     for t in (3, 2, 1):
         left = 16 + 232 * (t - 1)
         sheet.group(left, 46, left + 204, 240, f"step {t}", FIXED)
-        add, forget = (
-            sheet.circle(left + 168, 90, "+"),
-            sheet.box(left + 42, 90, f"$\\times f_{t}$", FIXED, 50),
-        )
+        add = sheet.circle(left + 168, 90, "+")
+        forget = sheet.box(left + 42, 90, f"$\\times f_{t}$", FIXED, 50)
         output = sheet.box(left + 168, 146, "via $h$\nto $c$", FIXED, 54, 42)
         gates = sheet.box(left + 120, 200, "$\\delta^i\\ \\delta^f$\n$\\delta^o\\ \\delta^g$", YOURS, 56, 52)
         weights = sheet.box(left + 40, 200, "$\\times\\,w_{\\cdot h}$\nand add", FIXED, 66, 52)
@@ -176,9 +172,6 @@ def backprop_through_time() -> Sheet:
             sheet.text(left + 218, 187, "`dh`", colour=pink)
         dc, dh = forget, weights
     sheet.box(750, 282, "$\\partial L / \\partial w_{ix}$", DATA, 76, 32)
-    sheet.note(
-        400,
-        320,
-        "dc goes back through the forget gate alone. dh goes back through all four pre-activations.",
-    )
+    words = "dc goes back through the forget gate alone. dh goes back through all four pre-activations."
+    sheet.note(400, 320, words)
     return sheet.key(follow="the gradient, from right to left")

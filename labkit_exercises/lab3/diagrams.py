@@ -11,10 +11,8 @@ from labkit_exercises.shared.diagrams.parts import draw_both_ways, draw_mix, dra
 def query_and_keys() -> Sheet:
     sheet = Sheet("A query equal to key 2 favours value 2, but most of the weight is still elsewhere", 330)
     scores = np.eye(5)[2]
-    product, normalize = (
-        sheet.box(165, 220, "dot\nproduct\nwith $q$", FIXED, 70, 190),
-        sheet.box(345, 220, "softmax", FIXED, 70, 190),
-    )
+    product = sheet.box(165, 220, "dot\nproduct\nwith $q$", FIXED, 70, 190)
+    normalize = sheet.box(345, 220, "softmax", FIXED, 70, 190)
     total = sheet.box(655, 220, "sum", FIXED, 50, 190)
     sheet.arrow(sheet.box(165, 66, "$q = k_2$", FOCUS), product, label="the query")
     for i, (score, weight) in enumerate(zip(scores, softmax(scores), strict=True)):
@@ -36,30 +34,16 @@ def single_query_attention() -> Sheet:
     sheet = Sheet("One query, three source words: score, normalize, average (one sentence is shown)", 345)
     sheet.group(140, 44, 786, 335, "SingleQueryScaledDotProductAttention")
     q, keys, values = np.array([[0, 2]]), np.array([[2, 0], [0, 2], [-2, 0]]), [[10, 0], [20, 5], [90, 0]]
-    query, memory = (
-        draw_numbers(sheet, 272, 122, q, "q\n(B, kq_dim)"),
-        draw_numbers(sheet, 72, 236, values, "encoder_outputs\n(S, B, 2E)"),
-    )
+    query = draw_numbers(sheet, 272, 122, q, "q\n(B, kq_dim)")
+    memory = draw_numbers(sheet, 72, 236, values, "encoder_outputs\n(S, B, 2E)")
     scorer = sheet.box(370, 236, "$q \\cdot k_s / \\sqrt{d}$", FIXED, 88, 40)
-    sheet.chain(
-        draw_numbers(sheet, 72, 122, [[1, 3, 0]], "hidden\n(B, D)"),
-        sheet.box(188, 122, "linear", LEARNT, 60),
-        query,
-    )
-    sheet.chain(
-        memory,
-        sheet.box(188, 236, "linear", LEARNT, 60),
-        draw_numbers(sheet, 272, 236, keys, "k\n(S, B, kq_dim)"),
-        scorer,
-    )
+    hidden = draw_numbers(sheet, 72, 122, [[1, 3, 0]], "hidden\n(B, D)")
+    sheet.chain(hidden, sheet.box(188, 122, "linear", LEARNT, 60), query)
+    projection = sheet.box(188, 236, "linear", LEARNT, 60)
+    sheet.chain(memory, projection, draw_numbers(sheet, 272, 236, keys, "k\n(S, B, kq_dim)"), scorer)
     sheet.arrow(query, (370, 122), scorer)
-    total = draw_mix(
-        sheet,
-        scorer,
-        keys @ q.T / math.sqrt(2),
-        values,
-        ("scores\n(B, S)", "alpha\n(B, S)", "context\n(B, 2E)"),
-    )
+    names = "scores\n(B, S)", "alpha\n(B, S)", "context\n(B, 2E)"
+    total = draw_mix(sheet, scorer, keys @ q.T / math.sqrt(2), values, names)
     sheet.arrow(memory, (72, 318), (total.x, 318), total)
     sheet.note(330, 306, "the values are the encoder's outputs, not projected")
     return sheet.key(follow="the weights, which sum to 1")
@@ -67,14 +51,11 @@ def single_query_attention() -> Sheet:
 
 def three_contexts() -> Sheet:
     sheet = Sheet("The same encoder outputs, weighted in three ways (the numbers are made up)", 285)
+    peaked = [[0.7, 0.1, 0.1, 0.1], [0.1, 0.1, 0.7, 0.1], [0.1, 0.1, 0.1, 0.7]]
     panels = {
         "no attention": ([[0.0] * 4] * 3, "zeros", "the decoder has only its hidden state"),
         "mean pooling": ([[0.25] * 4] * 3, "the mean", "the same at every step"),
-        "dot product": (
-            [[0.7, 0.1, 0.1, 0.1], [0.1, 0.1, 0.7, 0.1], [0.1, 0.1, 0.1, 0.7]],
-            "a selection",
-            "depends on the hidden state",
-        ),
+        "dot product": (peaked, "a selection", "depends on the hidden state"),
     }
     for panel, (name, (weights, context, words)) in enumerate(panels.items()):
         left, entries = 90 + 240 * panel, [[f"{weight:g}" for weight in row] for row in weights]
@@ -82,11 +63,8 @@ def three_contexts() -> Sheet:
         steps = ['step for "a"', '"dog"', '"runs"'] * (panel == 0)
         grid = sheet.grid(left, 96, entries, kinds, (50, 30), steps, ["ein", "kleiner", "Hund", "rennt"])
         sheet.heading(grid.x, 58, name)
-        sheet.arrow(
-            grid,
-            sheet.box(grid.x, 240, f"context: {context}", DATA, 170),
-            label="$\\Sigma_s\\ \\alpha_s\\, e_s$",
-        )
+        result = sheet.box(grid.x, 240, f"context: {context}", DATA, 170)
+        sheet.arrow(grid, result, label="$\\Sigma_s\\ \\alpha_s\\, e_s$")
         sheet.note(grid.x, 270, words)
     return sheet.key(follow="most of the weight", hidden="no weight")
 
@@ -109,14 +87,10 @@ def decoder_step() -> Sheet:
     sheet.note(235, 156, "keys and values")
     sheet.arrow(attention, (390, 96), join)
     sheet.note(382, 120, "the context $c_t$, of size 2E", "right")
-    sheet.chain(
-        join,
-        sheet.box(604, 96, "linear", LEARNT, 80),
-        sheet.box(734, 96, "`features\n(B, T, W)`", DATA, 100, 42),
-    )
-    sheet.arrow(
-        attention, sheet.box(734, 168, "`alphas\n(B, T, S)`", DATA, 100, 42), colour=FAINT, dashed=True
-    )
+    projection = sheet.box(604, 96, "linear", LEARNT, 80)
+    sheet.chain(join, projection, sheet.box(734, 96, "`features\n(B, T, W)`", DATA, 100, 42))
+    alphas = sheet.box(734, 168, "`alphas\n(B, T, S)`", DATA, 100, 42)
+    sheet.arrow(attention, alphas, colour=FAINT, dashed=True)
     sheet.note(460, 264, "the context does not go back into the GRU")
     return sheet.key(follow="the hidden state, passed to the next step")
 
@@ -134,9 +108,6 @@ def bidirectional_encoder() -> Sheet:
     sheet.note(604, 194, "last[0]", kind=FOCUS)
     sheet.note(105, 145, "last[1]", kind=FOCUS)
     sheet.note(370, 306, "each of these two states has read the whole sentence", kind=FOCUS)
-    sheet.chain(
-        join,
-        sheet.box(710, 150, "bridge:\nlinear, then tanh", LEARNT, 130, 42),
-        sheet.box(710, 84, "`hidden\n(B, D)`", DATA, 90, 42),
-    )
+    bridge = sheet.box(710, 150, "bridge:\nlinear, then tanh", LEARNT, 130, 42)
+    sheet.chain(join, bridge, sheet.box(710, 84, "`hidden\n(B, D)`", DATA, 90, 42))
     return sheet.key(follow="a GRU's hidden state, (B, E)")

@@ -3,19 +3,8 @@
 import math
 from statistics import median
 
-from labkit_exercises.shared.diagrams.kit import (
-    DATA,
-    FAINT,
-    FIXED,
-    FOCUS,
-    HIDDEN,
-    INK,
-    LEARNT,
-    YOURS,
-    Kind,
-    Point,
-    Sheet,
-)
+from labkit_exercises.shared.diagrams import kit
+from labkit_exercises.shared.diagrams.kit import DATA, FAINT, FIXED, FOCUS, HIDDEN, INK, LEARNT, YOURS, Sheet
 from labkit_exercises.shared.diagrams.parts import draw_tower, draw_two_sides
 
 
@@ -44,7 +33,7 @@ def beam_tree() -> Sheet:
 def head_split() -> Sheet:
     sheet = Sheet("Heads divide each token's features (one sentence: T = 3, d_model = 8, h = 2, d = 4)", 325)
 
-    def by_head(_: int, column: int) -> Kind:
+    def by_head(_: int, column: int) -> kit.Kind:
         return FOCUS if column >= 4 else DATA
 
     numbers = [[str(8 * row + column) for column in range(8)] for row in range(3)]
@@ -71,43 +60,27 @@ def head_split() -> Sheet:
 
 def layer_norm() -> Sheet:
     sheet = Sheet("Layer normalization works on the features of one token, and sees no other token", 330)
-    tokens = [["10", "10", "50", "50"], ["0", "7", "−2", "3"], ["4", "1", "0", "−6"]]
+    followed = ["1", "1", "5", "5"]
+    tokens = [followed, ["10", "10", "50", "50"], ["0", "7", "−2", "3"]]
+    names = ["token 0", "token 1", "token 2"]
     sheet.text(165, 60, "`x: (B, T, width)`")
-    first = sheet.grid(
-        85,
-        80,
-        [["1", "1", "5", "5"], *tokens[:2]],
-        lambda row, _: DATA if row else FOCUS,
-        rows=["token 0", "token 1", "token 2"],
-    )
+    first = sheet.grid(85, 80, tokens, lambda row, _: DATA if row else FOCUS, rows=names)
     sheet.note(165, 172, "sentence 0")
-    sheet.grid(
-        85,
-        200,
-        [tokens[2], ["2", "9", "3", "3"], ["−1", "0", "8", "2"]],
-        rows=["token 0", "token 1", "token 2"],
-    )
+    sheet.grid(85, 200, [["4", "1", "0", "−6"], ["2", "9", "3", "3"], ["−1", "0", "8", "2"]], rows=names)
     sheet.note(165, 292, "sentence 1")
     sheet.group(300, 44, 784, 322, "LayerNorm")
+    divide = "divide by $\\sqrt{\\sigma^2 + \\varepsilon}$, where $\\sigma^2 = 4$"
     steps = [
-        (["1", "1", "5", "5"], "subtract the mean, $\\mu = 3$", FIXED),
-        (
-            ["−2", "−2", "2", "2"],
-            "divide by $\\sqrt{\\sigma^2 + \\varepsilon}$, where $\\sigma^2 = 4$",
-            FIXED,
-        ),
+        (followed, "subtract the mean, $\\mu = 3$", FIXED),
+        (["−2", "−2", "2", "2"], divide, FIXED),
         (["−1", "−1", "1", "1"], "times gain (1, 2, 1, 3), plus bias (0, 0, 1, 0)", LEARNT),
     ]
     sheet.arrow(first.right(-26), (330, 93), colour=FOCUS.edge, width=2)
     for index, (values, words, kind) in enumerate(steps):
         row = sheet.grid(330, 80 + 68 * index, [values], DATA if index else FOCUS, (34, 26))
         sheet.arrow(row.bottom(), (row.x, row.y + 55))
-        sheet.line(
-            (row.x, row.y + 32),
-            sheet.box(608, row.y + 34, words, kind, 324, 32),
-            dashed=True,
-            colour=kind.edge,
-        )
+        operation = sheet.box(608, row.y + 34, words, kind, 324, 32)
+        sheet.line((row.x, row.y + 32), operation, dashed=True, colour=kind.edge)
     sheet.grid(330, 284, [["−1", "−2", "2", "3"]], DATA, (34, 26))
     sheet.note(478, 229, "now mean 0 and variance 1", "left")
     sheet.note(478, 297, "the same gain and bias serve every token", "left")
@@ -120,14 +93,10 @@ def residual_stream() -> Sheet:
     before = sheet.box(48, 92, "`x`", FOCUS, 56)
     sublayers = {"SelfAttention": "moves information\nbetween tokens", "MLP": "works on each\ntoken alone"}
     for left, (name, job) in zip((150, 445), sublayers.items(), strict=True):
-        norm, drop = (
-            sheet.box(left, 148, "`Norm`", LEARNT, 64),
-            sheet.box(left + 200, 148, "`Dropout`", FIXED, 76),
-        )
-        sublayer, add = (
-            sheet.box(left + 100, 200, f"`{name}`", LEARNT, 130, 34),
-            sheet.circle(left + 200, 92, "+"),
-        )
+        norm = sheet.box(left, 148, "`Norm`", LEARNT, 64)
+        drop = sheet.box(left + 200, 148, "`Dropout`", FIXED, 76)
+        sublayer = sheet.box(left + 100, 200, f"`{name}`", LEARNT, 130, 34)
+        add = sheet.circle(left + 200, 92, "+")
         sheet.arrow(before, add, colour=FOCUS.edge, width=4)
         sheet.arrow(sheet.dot(left, 92, FOCUS.edge, 5), norm)
         sheet.arrow(norm, (left, 200), sublayer)
@@ -146,22 +115,14 @@ def masks() -> Sheet:
     source, target = ["the", "cat", "sleeps", "PAD", "PAD"], ["BOS", "le", "chat", "dort"]
     sheet.text(225, 58, "`source_mask: (B, 1, 1, S)`", weight="bold")
     line = [["True" if word != "PAD" else "False" for word in source]]
-    row = sheet.grid(100, 96, line, lambda _, key: DATA if key < 3 else HIDDEN, (50, 28), columns=source)
-    spread = sheet.grid(
-        100,
-        170,
-        line * 4,
-        lambda _, key: DATA if key < 3 else HIDDEN,
-        (50, 28),
-        rows=[f"query {i}" for i in range(4)],
-    )
+    kinds = [[DATA] * 3 + [HIDDEN] * 2]
+    row = sheet.grid(100, 96, line, kinds, (50, 28), columns=source)
+    spread = sheet.grid(100, 170, line * 4, kinds * 4, (50, 28), rows=[f"query {i}" for i in range(4)])
     sheet.arrow(row, spread, label="broadcast")
     sheet.note(225, 308, "No query sees padding, in the encoder\nor in the decoder's cross-attention.")
     sheet.text(630, 58, "`target_mask: (T, T)`", weight="bold")
     triangle = [[str(key <= query) for key in range(4)] for query in range(4)]
-    sheet.grid(
-        520, 96, triangle, lambda query, key: DATA if key <= query else HIDDEN, (55, 46.5), target, target
-    )
+    sheet.grid(520, 96, triangle, lambda q, k: DATA if k <= q else HIDDEN, (55, 46.5), target, target)
     sheet.note(630, 308, 'The query "le" must predict "chat",\nso it may not see it.')
     return sheet.key(hidden="masked: its score becomes −∞, and its weight 0")
 
@@ -180,41 +141,27 @@ def median_pruning() -> Sheet:
     for step in range(4):
         sheet.note(130 + 150 * step, 360, f"validation {step + 1}")
     curves = [(losses, HIDDEN.edge, "an earlier trial") for losses in earlier[::2]]
-    curves.append(
-        (
-            tuple(map(median, zip(*earlier, strict=True))),
-            INK,
-            "an earlier trial, and the\nmedian of the three",
-        )
-    )
+    medians = tuple(map(median, zip(*earlier, strict=True)))
+    curves.append((medians, INK, "an earlier trial, and the\nmedian of the three"))
     curves += [((5.25, 4.4, 3.95, 3.8), DATA.edge, "never above it: continues"), ((5.5, 4.7), FOCUS.edge, "")]
     for losses, colour, words in curves:
         points = [sheet.dot(*point, colour, 3.5) for point in trace(losses)]
         sheet.line(*points, colour=colour, width=2, dashed=colour == INK)
-        sheet.text(
-            594,
-            points[-1][1] - 6 * (colour == INK),
-            words,
-            "left",
-            FAINT if colour == HIDDEN.edge else colour,
-            size=12,
-        )
+        ink = FAINT if colour == HIDDEN.edge else colour
+        sheet.text(594, points[-1][1] - 6 * (colour == INK), words, "left", ink, size=12)
     x, y = trace((5.5, 4.7))[-1]
-    sheet.arrow(
-        sheet.box(x + 140, y - 36, "4.7 is above 4.5: pruned", FOCUS, 200).left(),
-        (x + 7, y - 3),
-        colour=FOCUS.edge,
-    )
+    remark = sheet.box(x + 140, y - 36, "4.7 is above 4.5: pruned", FOCUS, 200)
+    sheet.arrow(remark.left(), (x + 7, y - 3), colour=FOCUS.edge)
     return sheet.key(follow="the trial that is stopped")
 
 
-def _tip(centre: Point, length: float, degrees: float) -> Point:
-    """Anticlockwise from three o'clock."""
+def _tip(centre: kit.Point, length: float, degrees: float) -> kit.Point:
+    """Return the point at this distance and angle, measured anticlockwise from the x axis."""
     turn = math.radians(degrees)
     return centre[0] + length * math.cos(turn), centre[1] - length * math.sin(turn)
 
 
-def _arc(sheet: Sheet, centre: Point, radius: float, start: float, end: float) -> None:
+def _arc(sheet: Sheet, centre: kit.Point, radius: float, start: float, end: float) -> None:
     sheet.line(*(_tip(centre, radius, start + (end - start) * step / 20) for step in range(21)), colour=FAINT)
 
 
@@ -231,27 +178,15 @@ def sinusoid_clocks() -> Sheet:
         for p in positions:
             centre, kind = (x, 114 + 44 * p), FOCUS if (p, i) == (2, 1) else FIXED
             sheet.circle(*centre, "", kind, 19)
-            sheet.line(
-                sheet.dot(*centre, radius=2),
-                _tip(centre, 17, 90 - math.degrees(p * speed)),
-                width=2,
-                over=True,
-            )
+            hand = _tip(centre, 17, 90 - math.degrees(p * speed))
+            sheet.line(sheet.dot(*centre, radius=2), hand, width=2, over=True)
     for p in positions:
         sheet.text(45, 114 + 44 * p, f"$p = {p}$")
         sheet.arrow((285, 114 + 44 * p), (325, 114 + 44 * p), colour=FAINT)
-    table = [
-        [f"{wave(p * speed):.2f}".replace("-", "−") for speed in speeds for wave in (math.sin, math.cos)]
-        for p in positions
-    ]
-    sheet.grid(
-        336,
-        92,
-        table,
-        lambda p, j: FOCUS if (p, j // 2) == (2, 1) else DATA,
-        (46, 44),
-        columns=["sin", "cos"] * 3,
-    )
+    values = [[wave(p * speed) for speed in speeds for wave in (math.sin, math.cos)] for p in positions]
+    table = [[f"{value:.2f}".replace("-", "−") for value in row] for row in values]
+    kinds = [[FOCUS if (p, j // 2) == (2, 1) else DATA for j in range(6)] for p in positions]
+    sheet.grid(336, 92, table, kinds, (46, 44), columns=["sin", "cos"] * 3)
     sheet.note(474, 326, "columns 0 to 5 of the encoding; five slower clocks fill the rest")
     centre, angle = (706, 202), 90 - math.degrees(2 * speeds[1])
     tip = _tip(centre, 78, angle)
@@ -271,15 +206,11 @@ def rotary_pairs() -> Sheet:
     sheet = Sheet("RoPE: after rotation, the angle between a query and a key depends on their offset", 375)
     sheet.text(120, 66, "a query's\nfeatures", "right")
     for i in range(3):
-        pair = sheet.grid(
-            140 + 200 * i, 52, [[f"`x[{2 * i}]`", f"`x[{2 * i + 1}]`"]], FOCUS if i == 1 else DATA, (70, 28)
-        )
+        names = [f"`x[{2 * i}]`", f"`x[{2 * i + 1}]`"]
+        pair = sheet.grid(140 + 200 * i, 52, [names], FOCUS if i == 1 else DATA, (70, 28))
         sheet.note(pair.x, 96, f"pair {i} rotates by $p\\,\\omega_{i}$" + ("", ", less", ", less still")[i])
-    sheet.note(
-        400,
-        128,
-        "One pair of the query and the same pair of the key, as arrows. Here it rotates by 20° per position.",
-    )
+    words = "One pair of the query and the same pair of the key, as arrows."
+    sheet.note(400, 128, f"{words} Here it rotates by 20° per position.")
     panels = {"before rotation": (0, 0), "query at 3, key at 1": (3, 1), "query at 6, key at 4": (6, 4)}
     for column, (words, positions) in enumerate(panels.items()):
         centre, (q, k) = (140 + 260 * column, 300), (45 + 20 * positions[0], 15 + 20 * positions[1])

@@ -6,15 +6,12 @@ from labkit_exercises.shared.diagrams.kit import DATA, FIXED, FOCUS, HIDDEN, LEA
 def next_token_windows() -> Sheet:
     sheet = Sheet("A window's targets are its inputs, shifted by one (block = 3, stride = 2)", 350)
     ids = [str(each) for each in range(5, 13)]
-    sheet.grid(
-        170, 66, [ids], DATA, (70, 28), rows=["the stream, ids"], columns=[f"ids[{i}]" for i in range(8)]
-    )
+    columns = [f"ids[{i}]" for i in range(8)]
+    sheet.grid(170, 66, [ids], DATA, (70, 28), ["the stream, ids"], columns)
     for index, start in enumerate(range(0, len(ids) - 3, 2)):
         left, top = 170 + 70 * start, 130 + 74 * index
         rows = [ids[start : start + 3], ids[start + 1 : start + 4]]
-        window = sheet.grid(
-            left, top, rows, lambda row, _: FOCUS if row else DATA, (70, 28), ["inputs", "targets"]
-        )
+        window = sheet.grid(left, top, rows, [[DATA] * 3, [FOCUS] * 3], (70, 28), ["inputs", "targets"])
         sheet.heading(16, window.y, f"window {index}", "left")
         sheet.note(left + 220, window.y, f"starts at {start}", "left")
     sheet.note(
@@ -34,11 +31,10 @@ def alibi_and_window() -> Sheet:
         sheet.note(grid.x, 77, "key")
     allowed = [[0 <= i - j < 2 for j in positions] for i in positions]
     kinds = [
-        [(FOCUS if i == 3 else DATA) if each else HIDDEN for each in row] for i, row in enumerate(allowed)
+        [HIDDEN if not allowed[i][j] else FOCUS if i == 3 else DATA for j in positions] for i in positions
     ]
-    grid = sheet.grid(
-        564, 106, [[str(each) for each in row] for row in allowed], kinds, (44, 30), numbers, numbers
-    )
+    entries = [list(map(str, row)) for row in allowed]
+    grid = sheet.grid(564, 106, entries, kinds, (44, 30), numbers, numbers)
     sheet.heading(grid.x, 56, "a window of 2")
     sheet.note(grid.x, 77, "key")
     sheet.text(18, 181, "query", colour=FIXED.edge, size=12, rotation=90)
@@ -67,9 +63,8 @@ def _body(sheet: Sheet, tokens: list[str], allowed: list[list[bool]], mask: str)
     sheet.text(16, 372, "`(B, T, d)`", "left")
     sheet.text(16, 202, "`states (B, T, d)`", "left")
     ticks = [[str(int(each)) for each in row] for row in allowed]
-    grid = sheet.grid(
-        592, 338 - 9 * len(ticks), ticks, lambda q, k: DATA if allowed[q][k] else HIDDEN, (18, 18)
-    )
+    kinds = [[DATA if each else HIDDEN for each in row] for row in allowed]
+    grid = sheet.grid(592, 338 - 9 * len(ticks), ticks, kinds, (18, 18))
     sheet.note(grid.x, grid.top()[1] - 20, mask)
     sheet.arrow(grid, block)
     return states
@@ -79,9 +74,8 @@ def encoder_classifier() -> Sheet:
     sheet = Sheet(
         "EncoderClassifier: a hidden state for each token, then one prediction for the sentence", 490
     )
-    states = _body(
-        sheet, ["we", "will", "win", "PAD", "PAD"], [[True] * 3 + [False] * 2], "mask: no query\nsees padding"
-    )
+    words = ["we", "will", "win", "PAD", "PAD"]
+    states = _body(sheet, words, [[word != "PAD" for word in words]], "mask: no query\nsees padding")
     sheet.group(120, 46, 560, 172, "MeanHead")
     mean = sheet.box(265, 146, "mean of the real tokens", FIXED, 208)
     network = sheet.box(265, 92, "linear, ReLU, linear", LEARNT, 208)

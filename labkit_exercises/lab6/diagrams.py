@@ -24,18 +24,15 @@ def length_batching() -> Sheet:
 def key_value_cache() -> Sheet:
     sheet = Sheet("Earlier keys and values never change, so keep them and compute only the new ones", 470)
     words = ["<s>", "a", "dog", "runs"]
-    token, attention = (
-        sheet.box(62, 170, "new token:\nruns", FOCUS, 98, 42),
-        sheet.box(610, 170, "attention", FIXED, 90, 200),
-    )
+    token = sheet.box(62, 170, "new token:\nruns", FOCUS, 98, 42)
+    attention = sheet.box(610, 170, "attention", FIXED, 90, 200)
     for y, name in ((82, "query"), (150, "key"), (250, "value")):
         projection = sheet.box(190, y + 30 * (name != "query"), name, LEARNT, 64)
         sheet.arrow(token, (130, token.y), (130, projection.y), projection)
         rows = words[-1:] if name == "query" else words
         kinds = [[FOCUS if word == "runs" else DATA] * 6 for word in rows]
-        grid = sheet.grid(
-            330, projection.y + 10 - 20 * len(rows), [[""] * 6] * len(rows), kinds, (20, 20), rows
-        )
+        top = projection.y + 10 - 20 * len(rows)
+        grid = sheet.grid(330, top, [[""] * 6] * len(rows), kinds, (20, 20), rows)
         sheet.arrow(projection, (290, projection.y), label="" if name == "query" else "append")
         sheet.arrow(grid, attention, label="one query" if name == "query" else f"all the {name}s")
     sheet.arrow(attention, sheet.box(738, 170, "output for\nruns alone", DATA, 96, 42))
@@ -66,14 +63,10 @@ def orthogonalise() -> Sheet:
         sheet.line(*outline, colour=DATA.edge, width=2)
         sheet.line((x, 122 - 40 * values[-1]), (x, 122 + 40 * values[-1]), colour=FOCUS.edge, width=2)
         for index, value in enumerate(values):
-            sheet.box(
-                x - 36 + 24 * index, 290 - 45 * value, "", FOCUS if index == 3 else DATA, 18, 90 * value
-            )
+            kind = FOCUS if index == 3 else DATA
+            sheet.box(x - 36 + 24 * index, 290 - 45 * value, "", kind, 18, 90 * value)
         sheet.note(x + 36, 304, f"{values[-1]:.2f}", kind=FOCUS)
         values = [3.4445 * s - 4.775 * s**3 + 2.0315 * s**5 for s in values]
-    sheet.note(
-        400,
-        330,
-        "Bars: the four singular values of one matrix. Above them: how the first and the last stretch a circle.",
-    )
+    bars = "Bars: the four singular values of one matrix."
+    sheet.note(400, 330, f"{bars} Above them: how the first and the last stretch a circle.")
     return sheet.key(follow="the singular value that was smallest at first")

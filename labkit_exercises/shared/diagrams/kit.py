@@ -138,11 +138,9 @@ class Sheet:
         self.used.add(kind)
         at, style = (shape.left()[0], shape.top()[1]), f"round,pad=0,rounding_size={corner}"
         pen: dict[str, Any] = {"ls": (0, (4, 2)) if kind is YOURS else "-", "lw": 2 if kind is FOCUS else 1.3}
-        self.axes.add_artist(
-            FancyBboxPatch(
-                at, shape.width, shape.height, style, fc=kind.fill, ec=kind.edge, zorder=zorder, **pen
-            )
-        )
+        patch = FancyBboxPatch(at, shape.width, shape.height, style, fc=kind.fill, ec=kind.edge, **pen)
+        patch.set_zorder(zorder)
+        self.axes.add_artist(patch)
 
     def line(
         self,
@@ -196,13 +194,12 @@ class Sheet:
         width, height = cell
         for row, line in enumerate(entries):
             for column, words in enumerate(line):
-                its = (
-                    kind
-                    if isinstance(kind, Kind)
-                    else kind(row, column)
-                    if callable(kind)
-                    else kind[row][column]
-                )
+                if isinstance(kind, Kind):
+                    its = kind
+                elif callable(kind):
+                    its = kind(row, column)
+                else:
+                    its = kind[row][column]
                 self.used.add(its)
                 x, y = left + column * width, top + row * height
                 layer = {HIDDEN: 2.5, FOCUS: 3.5}.get(its, 3)
@@ -238,9 +235,8 @@ class Sheet:
         self.used |= {FOCUS} if follow else set()
         x, y = 16.0, self.height + 13
         for kind in (kind for kind in KINDS if kind in self.used):
-            self._outline(
-                Shape(x + 9, y, 18, 12), kind, 3 if kind in (LEARNT, FIXED, YOURS) else 0.01, zorder=3
-            )
+            corner = 3 if kind in (LEARNT, FIXED, YOURS) else 0.01
+            self._outline(Shape(x + 9, y, 18, 12), kind, corner, zorder=3)
             self.note(x + 24, y, {FOCUS: follow, HIDDEN: hidden}.get(kind, kind.meaning), "left")
             x += 42 + self.axes.texts[-1].get_window_extent().width / DENSITY
         return self

@@ -5,22 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from labkit_exercises.shared.diagrams.kit import (
-    DATA,
-    FIXED,
-    FOCUS,
-    LEARNT,
-    Kind,
-    Point,
-    Shape,
-    Sheet,
-)
+from labkit_exercises.shared.diagrams.kit import DATA, FIXED, FOCUS, LEARNT, Kind, Point, Shape, Sheet
 
 
 def draw_numbers(
     sheet: Sheet, x: float, y: float, table: ArrayLike, name: str, followed: bool = False
 ) -> Shape:
-    """A tensor centred on (x, y), under its name."""
+    """Draw a tensor centered on (x, y), under its name."""
     entries = [[f"{round(value, 3):.3g}".replace("-", "−") for value in row] for row in np.asarray(table)]
     width = 44 if max(len(entry) for row in entries for entry in row) > 2 else 30
     left, top = x - width * len(entries[0]) / 2, y - 13 * len(entries)
@@ -35,22 +26,19 @@ def softmax(scores: ArrayLike) -> np.ndarray:
 def draw_mix(
     sheet: Sheet, scorer: Shape, scores: ArrayLike, values: ArrayLike, names: Sequence[str]
 ) -> Shape:
-    """From scores (key, query) to context, along the sheet's right half. Returns the sum, which awaits the values."""
+    """Draw the steps from scores (key, query) to context. Return the sum's box, for an arrow from the values."""
     weights, total = softmax(scores), sheet.box(736, scorer.y, "weighted\nsum", FIXED, 74, 46)
-    sheet.chain(
-        scorer,
-        draw_numbers(sheet, 460, scorer.y, scores, names[0]),
-        sheet.box(550, scorer.y, "softmax", FIXED, 64),
-        draw_numbers(sheet, 640, scorer.y, weights, names[1], followed=True),
-        total,
-        draw_numbers(sheet, 736, 122, weights.T @ values, names[2]),
-    )
+    raw = draw_numbers(sheet, 460, scorer.y, scores, names[0])
+    normalize = sheet.box(550, scorer.y, "softmax", FIXED, 64)
+    normalized = draw_numbers(sheet, 640, scorer.y, weights, names[1], followed=True)
+    context = draw_numbers(sheet, 736, 122, weights.T @ values, names[2])
+    sheet.chain(scorer, raw, normalize, normalized, total, context)
     sheet.note(550, scorer.y + 34, "down the\npositions")
     return total
 
 
 def draw_both_ways(sheet: Sheet, words: list[str], cell: str, y: float) -> tuple[list[Shape], Shape, Shape]:
-    """Words below `y`, and joined states at it. Returns those, and the last cell of each direction."""
+    """Draw a bidirectional RNN. Return its joined states, which are at `y`, and each direction's last cell."""
     joined, forwards, backwards = [], [], []
     for place, word in enumerate(words, 1):
         x, states = 80 + 150 * place, [f"$\\overrightarrow{{h}}_{place}$", f"$\\overleftarrow{{h}}_{place}$"]
@@ -67,7 +55,7 @@ def draw_both_ways(sheet: Sheet, words: list[str], cell: str, y: float) -> tuple
 
 
 def draw_cell(sheet: Sheet, name: str, times: str, sizes: tuple[str, str], inside: str) -> None:
-    """The LSTM's wiring. `sizes` are those of the input and of the state."""
+    """Draw an LSTM cell. `sizes` are the shapes of the input and of the state."""
     pink, height = FOCUS.edge, 42 if sizes[0] else 28
     sheet.group(122, 44, 682, 335, name)
     keep, add, write = sheet.circle(200, 95, times), sheet.circle(450, 95, "+"), sheet.circle(450, 160, times)
@@ -93,7 +81,7 @@ def draw_cell(sheet: Sheet, name: str, times: str, sizes: tuple[str, str], insid
 
 
 def draw_tower(sheet: Sheet, x: float, floors: dict[int, tuple[str, Kind]]) -> list[Shape]:
-    """Boxes at these heights, each feeding the next."""
+    """Draw a box at each height, with an arrow to the next."""
     boxes = [sheet.box(x, y, words, kind, 190, 26) for y, (words, kind) in floors.items()]
     sheet.chain(*boxes)
     return boxes
@@ -102,16 +90,13 @@ def draw_tower(sheet: Sheet, x: float, floors: dict[int, tuple[str, Kind]]) -> l
 def draw_two_sides(
     sheet: Sheet, width: str, depth: str, positions: str, fed: str
 ) -> tuple[list[Shape], list[Shape]]:
-    """The encoder's tower up to the memory, and the decoder's up to its last norm."""
+    """Draw the encoder up to its memory, and the decoder up to its last norm."""
     sides = []
+    encoder = {432: "self-attention", 376: "feed-forward", 304: "norm"}
+    decoder = {432: "causal self-attention", 376: "cross-attention", 308: "feed-forward", 226: "norm"}
     for x, ids, side, layers in (
-        (225, "source (B, S)", "source", {432: "self-attention", 376: "feed-forward", 304: "norm"}),
-        (
-            565,
-            f"{fed} (B, T)",
-            "target",
-            {432: "causal self-attention", 376: "cross-attention", 308: "feed-forward", 226: "norm"},
-        ),
+        (225, "source (B, S)", "source", encoder),
+        (565, f"{fed} (B, T)", "target", decoder),
     ):
         top = sorted(layers)[1] - 46
         sheet.group(x - 103, top, x + 103, 460, "", FIXED)
