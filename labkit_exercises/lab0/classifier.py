@@ -150,24 +150,13 @@ def _probe_dataset(trial: Trial) -> None:
 NETWORK = Exercise(
     "two-layer-mlp", "class (n_inputs, hidden_size, n_classes) with forward(x) -> logits", MLP, _probe_mlp
 )
+SOFTMAX_SIGNATURE = "function (logits (B,C)) -> probabilities (B,C)"
 SOFTMAX = Exercise(
-    "row-softmax",
-    "function (logits (B,C)) -> probabilities (B,C)",
-    softmax,
-    _probe_softmax,
-    (torch.softmax, torch.log_softmax),
+    "row-softmax", SOFTMAX_SIGNATURE, softmax, _probe_softmax, (torch.softmax, torch.log_softmax)
 )
+LOSS_SIGNATURE = "function (logits (B,C), labels (B,)) -> the mean loss"
 LOSS = Exercise(
-    "mean-cross-entropy",
-    "function (logits (B,C), labels (B,)) -> the mean loss",
-    cross_entropy,
-    _probe_loss,
-    (F.cross_entropy, F.nll_loss),
+    "mean-cross-entropy", LOSS_SIGNATURE, cross_entropy, _probe_loss, (F.cross_entropy, F.nll_loss)
 )
-DATASET = Exercise(
-    "point-dataset",
-    "class (points, labels) with __len__ and __getitem__",
-    PointDataset,
-    _probe_dataset,
-    (TensorDataset,),
-)
+DATASET_SIGNATURE = "class (points, labels) with __len__ and __getitem__"
+DATASET = Exercise("point-dataset", DATASET_SIGNATURE, PointDataset, _probe_dataset, (TensorDataset,))

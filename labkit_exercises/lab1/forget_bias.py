@@ -47,9 +47,8 @@ def _probe(trial: Trial) -> None:
         )
         if key:
             total = after[1].numpy().round(2)
-            return FEEDBACK.report(
-                trial, key, hidden=hidden, bias=bias, gates=", ".join(changed), total=total
-            )
+            gates = ", ".join(changed)
+            return FEEDBACK.report(trial, key, hidden=hidden, bias=bias, gates=gates, total=total)
 
 
 FORGET_BIAS = Exercise("forget-bias", "function (lstm, bias) that changes lstm", set_forget_bias, _probe)

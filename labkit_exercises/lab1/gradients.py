@@ -166,19 +166,13 @@ def _probe_through_time(trial: Trial) -> None:
         factor_of_two__loss=partial(_backpropagate, fault="doubled"),
     )
     names = ("dL/dw_ix", "dL/db_i")
-    Cases(
-        cases, mistakes, returns=names, show=lambda w, steps, y: f"random weights and {len(steps)} step(s)"
-    )(trial)
+    Cases(cases, mistakes, returns=names, show=lambda w, s, y: f"random weights and {len(s)} step(s)")(trial)
     if trial.watch.saw("backward", "grad"):
         FEEDBACK.report(trial, "finished_part")
 
 
-NUMERICAL = Exercise(
-    "numerical-gradient",
-    "function (loss, w, epsilon=1e-5) -> a dictionary of partial derivatives",
-    numerical_gradient,
-    _probe_numerical,
-)
+NUMERICAL_SIGNATURE = "function (loss, w, epsilon=1e-5) -> a dictionary of partial derivatives"
+NUMERICAL = Exercise("numerical-gradient", NUMERICAL_SIGNATURE, numerical_gradient, _probe_numerical)
 GATES = Exercise(
     "gate-gradients", "function (step, dh, dc) -> a dictionary of four numbers", gate_gradients, _probe_gates
 )

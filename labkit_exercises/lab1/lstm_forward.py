@@ -47,10 +47,7 @@ def _wrong_values(w: Weights, step: Step, field: str) -> dict[str, Any]:
             "states_swapped": step.f * step.h_prev + step.i * step.g,
         }
     if field == "h":
-        return {
-            "no_tanh_on_cell": step.o * step.c,
-            "old_cell_state": step.o * math.tanh(step.c_prev),
-        }
+        return {"no_tanh_on_cell": step.o * step.c, "old_cell_state": step.o * math.tanh(step.c_prev)}
     if field == "x":
         return {}
     terms = w[f"w_{field}x"] * step.x, w[f"w_{field}h"] * step.h_prev, w[f"b_{field}"]

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from labkit.checks import Cases, Exercise, Trial, probes
 from labkit_exercises.shared.feedback import Feedback
+from labkit_exercises.shared.masks import real_tokens
 
 TAGS = 5
 NO_TAG = -1
@@ -45,7 +46,7 @@ MISTAKES = FEEDBACK.mistakes(
 
 def _probe(trial: Trial) -> None:
     def case(*lengths: int) -> tuple[Tensor, Tensor]:
-        is_real = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+        is_real = real_tokens(lengths)
         tags = torch.randint(TAGS, is_real.shape, generator=trial.generator)
         tags[0, :2] = torch.tensor([0, TAGS - 1])
         return 2 * trial.randn(*is_real.shape, TAGS), tags.where(is_real, NO_TAG)

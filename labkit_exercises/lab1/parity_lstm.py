@@ -7,16 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from labkit.checks import Exercise, Trial, close, probes, weights
-from labkit_exercises.shared import references
-from labkit_exercises.shared.batches import (
-    MIXED,
-    are_probabilities,
-    check_edge,
-    check_small_batches,
-    require_repeatable,
-    shaped,
-)
+from labkit_exercises.shared import batches, references
+from labkit_exercises.shared.batches import MIXED, are_probabilities, shaped
 from labkit_exercises.shared.feedback import Feedback
+from labkit_exercises.shared.masks import real_tokens
 
 HIDDEN = 16
 LENGTHS = [3, 6, 1, 4, 2]
@@ -61,22 +55,15 @@ class Classifier:
 def _probe(trial: Trial) -> None:
     module = trial.build(HIDDEN)
     x = (trial.randn(len(LENGTHS), max(LENGTHS)) > 0).float()
-    options = (
-        "",
-        "tensor_lengths",
-        "input_shape",
-        "input_shape tensor_lengths",
-        "wrong_shape",
-        "needs_sorted_lengths",
-    )
-    models = [Classifier(trial, module, option.split()) for option in options]
+    options = "tensor_lengths", "input_shape", "input_shape tensor_lengths", "wrong_shape"
+    models = [Classifier(trial, module, each.split()) for each in ("", *options, "needs_sorted_lengths")]
     model, failure = probes.first_working(models, lambda model: model(x, model.lengths))
     for key in model.departures:
         FEEDBACK.report(trial, key, failure=failure)
     probes.expect_finite(model(x, model.lengths))
-    check_small_batches(trial, model, [x])
-    check_edge(trial, "single_step", model, x[:, :1])
-    require_repeatable(trial, model, [x])
+    batches.check_small_batches(trial, model, [x])
+    batches.check_edge(trial, "single_step", model, x[:, :1])
+    batches.require_repeatable(trial, model, [x])
     end = _ignored_end(model)
     (logits,) = model(x)
     if are_probabilities(logits) or are_probabilities(logits, 0):
@@ -110,7 +97,7 @@ def _ignored_end(model: Classifier) -> str:
 
 def _check_padding(model: Classifier, x: Tensor) -> None:
     """Compare each padded string with the string alone. Zeros keep the parity, so accuracy cannot show this."""
-    is_real = torch.arange(x.size(1)) < torch.tensor(model.lengths)[:, None]
+    is_real = real_tokens(model.lengths)
     padded = [model(x.where(is_real, fill), model.lengths)[0] for fill in (0.0, 1.0)]
     longer = nn.functional.pad(x * is_real, (0, 2))
     if not probes.failure_of(model, longer, model.lengths):

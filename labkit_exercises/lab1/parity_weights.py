@@ -37,9 +37,8 @@ def _probe(trial: Trial) -> None:
         text = "".join(str(int(bit)) for bit in strings[row, : step + 1])
         parity = "odd" if odd[row, step] else "even"
         seen = f'The shortest failing string is "{text}": its parity is {parity}, but h is {hidden[row, step]:.3f}.'
-        raise FEEDBACK.failure(
-            first(parity_inverted=wrong.all(), state_drifts=step >= 2, wrong_values=True), seen=seen
-        )
+        key = first(parity_inverted=wrong.all(), state_drifts=step >= 2)
+        raise FEEDBACK.failure(key or "wrong_values", seen=seen)
 
 
 PARITY = Exercise(

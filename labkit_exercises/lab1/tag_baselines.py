@@ -101,9 +101,8 @@ def majority_tagger(sentences: Tagged) -> Tagger:
 
 def _probe_majority(trial: Trial) -> None:
     cases = [TRAIN, _tagged("a/X b/ADV", "c/ADV d/ADV a/SYM f/X")]
-    _compare_taggers(
-        trial, "not_commonest", cases, WORDS, counts_words=lambda s: majority_tagger(_swapped(s))
-    )
+    mistakes = {"counts_words": lambda sentences: majority_tagger(_swapped(sentences))}
+    _compare_taggers(trial, "not_commonest", cases, WORDS, **mistakes)
 
 
 def lookup_tagger(sentences: Tagged, key: Callable[[str], Hashable], fallback: Tagger) -> Tagger:

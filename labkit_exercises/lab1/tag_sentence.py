@@ -59,9 +59,8 @@ def _read(result: Any, sentence: str, model: Any) -> list[str]:
 
 def _probe(trial: Trial) -> None:
     for key, sentence in SENTENCES.items():
-        probe = Cases(
-            [(sentence, SimpleNamespace(tag=_tag))], returns="words", read=_read, show=lambda s, _: repr(s)
-        )
+        case = sentence, SimpleNamespace(tag=_tag)
+        probe = Cases([case], returns="words", read=_read, show=lambda text, _: repr(text))
         if not probe(trial, lambda text, _: _tokenize(text)):
             return FEEDBACK.explain(trial, key)
 

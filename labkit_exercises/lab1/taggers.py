@@ -10,6 +10,7 @@ from labkit.models.recurrent import pack
 from labkit.models.tagging import BiLSTM
 from labkit_exercises.shared.batches import MIXED, are_probabilities, require_repeatable, shaped
 from labkit_exercises.shared.feedback import Feedback
+from labkit_exercises.shared.masks import real_tokens
 
 WORDS, WIDTH, HIDDEN, TAGS = 23, 8, 9, 5
 LENGTHS = (3, 7, 1, 6)
@@ -89,7 +90,7 @@ def _reads_last_word(run: probes.Run, words: Tensor) -> bool:
 
 def _probe_padded(trial: Trial) -> None:
     module = trial.build(WORDS, WIDTH, HIDDEN, TAGS)
-    is_real = torch.arange(max(LENGTHS)) < torch.tensor(LENGTHS)[:, None]
+    is_real = real_tokens(LENGTHS)
     words = torch.randint(2, WORDS, is_real.shape, generator=trial.generator) * is_real
     words[[0, 3], [1, 0]] = torch.tensor([1, WORDS - 1])  # the lowest and the highest id
 

@@ -12,14 +12,8 @@ from labkit.training import loop
 from labkit_exercises.shared.feedback import Feedback, first
 from labkit_exercises.shared.loop_spy import MAX_STEPS, Problem, Update, flat
 
-LOSSES = (
-    "cross_entropy",
-    "nll_loss",
-    "mse_loss",
-    "l1_loss",
-    "binary_cross_entropy",
-    "binary_cross_entropy_with_logits",
-)
+BINARY_LOSSES = ("binary_cross_entropy", "binary_cross_entropy_with_logits")
+LOSSES = ("cross_entropy", "nll_loss", "mse_loss", "l1_loss", *BINARY_LOSSES)
 FEEDBACK = Feedback(
     off_spec=["gradient_clipped", "rate_changed", "stops_early"],
     warnings=["graph_kept", "shapes_assumed"],
@@ -95,9 +89,8 @@ def _run(trial: Trial, problem: Problem, epochs: int) -> None:
     crash = probes.failure_of(trial.guarded, trial.answer, arguments, doing)
     events = record.events
     has_gradient = "gradient" in events
-    tried_backward = (
-        trial.watch.saw("backward", "grad") or crash and getattr(crash.__cause__, "name", "") == "backward"
-    )
+    lacks_backward = crash and getattr(crash.__cause__, "name", "") == "backward"
+    tried_backward = trial.watch.saw("backward", "grad") or lacks_backward
     stepped_first = record.updates and record.updates[0].fresh is None
     key = first(
         loss_arguments_swapped="swapped" in events,
@@ -108,12 +101,10 @@ def _run(trial: Trial, problem: Problem, epochs: int) -> None:
         loss_detached=not has_gradient and "forward" in events and tried_backward,
         own_loss=crash and "loss called" not in events and trial.watch.saw(*LOSSES),
     )
-    if key:
-        raise FEEDBACK.failure(key)
+    FEEDBACK.stop(key)
     if len(record.updates) > MAX_STEPS:
-        raise FEEDBACK.failure(
-            "epochs_ignored", seen=f"{doing} took over {MAX_STEPS} steps, and was stopped."
-        )
+        seen = f"{doing} took over {MAX_STEPS} steps, and was stopped."
+        raise FEEDBACK.failure("epochs_ignored", seen=seen)
     if crash:
         raise crash
     if not has_gradient:
@@ -170,9 +161,8 @@ def _count_epochs(order: list[int], problem: Problem, epochs: int) -> int:
         last_batch_only=set(order) == {count - 1},
         loops_swapped=order == sorted(every * epochs),
     )
-    raise FEEDBACK.failure(
-        key or "batches_skipped", seen=f"There were {count} batches and {epochs} epochs.", order=order
-    )
+    seen = f"There were {count} batches and {epochs} epochs."
+    raise FEEDBACK.failure(key or "batches_skipped", seen=seen, order=order)
 
 
 def _check_epochs(counts: dict[int, int]) -> None:
@@ -200,9 +190,8 @@ def _check_on_a_tagger(trial: Trial) -> None:
     steps = []
     optimizer.register_step_post_hook(lambda *_: steps.append(1))
     doing = "Training on ids (B, T), with logits (B, T, tags) and a last batch of one,"
-    if crash := probes.failure_of(
-        trial.guarded, trial.answer, (model, batches, _TinyLoss(), optimizer, epochs), doing
-    ):
+    arguments = model, batches, _TinyLoss(), optimizer, epochs
+    if crash := probes.failure_of(trial.guarded, trial.answer, arguments, doing):
         FEEDBACK.report(trial, "shapes_assumed", crash=crash)
     elif len(steps) < 2 * epochs:
         FEEDBACK.report(trial, "stops_early", taken=len(steps), wanted=2 * epochs)

@@ -1,5 +1,6 @@
 """The exercises `additive-attention`, `scaled-dot-attention` and `causal-attention`, whose weights are (B, S, k)."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,7 @@ from labkit.checks import Exercise, Failure, Trial, close, probes, weights
 from labkit_exercises.shared import attention as common
 from labkit_exercises.shared import references
 from labkit_exercises.shared.attention import AttentionAdapter, Size
+from labkit_exercises.shared.batches import check_edge
 from labkit_exercises.shared.feedback import Feedback
 
 HIDDEN = 6
@@ -52,9 +54,7 @@ def _probe_additive(trial: Trial) -> None:
             FEEDBACK.report(trial, "not_additive")
         elif _has_squashed_scores(attention):
             FEEDBACK.report(trial, "squashed_scores")
-        elif not any(
-            word in name for name in trial.watch.lines for word in ("softmax", "exp", "pow", "scaled_dot")
-        ):
+        elif not re.search("softmax|exp|pow|scaled_dot", " ".join(trial.watch.lines)):
             FEEDBACK.report(trial, "no_softmax")
     common.check_edges(attention)
 
@@ -93,27 +93,23 @@ def _probe_dot_product(trial: Trial, causal: bool = False) -> None:
     if attention.map_layout == "BQK":
         FEEDBACK.report(trial, "weights_queries_first")
     if attention is not single and not has_wrong_mask:
-        _check_single_query(trial, attention, single)
+        _check_single_query(trial, attention, single.size)
     common.check_edges(attention)
-    if trial.watch.saw("scaled_dot_product_attention") and not trial.watch.saw(
-        "softmax", "exp", "log_softmax"
-    ):
+    has_own_softmax = trial.watch.saw("softmax", "exp", "log_softmax")
+    if trial.watch.saw("scaled_dot_product_attention") and not has_own_softmax:
         FEEDBACK.report(trial, "finished_part")
 
 
-def _check_single_query(trial: Trial, attention: AttentionAdapter, single: AttentionAdapter) -> None:
+def _check_single_query(trial: Trial, attention: AttentionAdapter, size: Size) -> None:
     """Check that a query (B, H) behaves like the same query as (B, 1, H)."""
-    for name in ("output_layout", "map_layout", "swapped"):
-        setattr(single, name, getattr(attention, name))
+    single = replace(attention, size=size, arguments=_single_query)
     inputs = single.inputs()
     if failure := probes.failure_of(single, *inputs):
         FEEDBACK.report(trial, "no_2d_query__causal" if attention.causal else "no_2d_query", failure=failure)
-    elif not attention.attempt(single.size):
+    elif not attention.attempt(size):
         expected = attention(*inputs)
         if probes.same(single(*inputs), expected):
-            probes.report_edge(
-                trial, single.attempt(single.size._replace(batch=1)), "a batch of one", "batch_of_one"
-            )
+            check_edge(trial, "batch_of_one", single, *single.inputs(size._replace(batch=1)))
         elif expected[0].isfinite().all():
             FEEDBACK.report(trial, "no_2d_query__differs")
         elif not trial.mistaken:

@@ -62,9 +62,8 @@ def _decode(trial: Trial, source: Tensor, limit: int) -> int:
             not_fed_back=any(BOS in history[2:] for history in decoder.histories),
         )
         if got != wanted:
-            raise FEEDBACK.failure(
-                key or "not_greedy", seen=f"A word should be {wanted}, but is {got}.", limit=limit
-            )
+            seen = f"A word should be {wanted}, but is {got}."
+            raise FEEDBACK.failure(key or "not_greedy", seen=seen, limit=limit)
     return max(map(len, decoder.histories))
 
 

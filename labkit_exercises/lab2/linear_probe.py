@@ -169,12 +169,8 @@ def _probe_matthews(trial: Trial) -> None:
 STANDARDISE = Exercise(
     "standardise", "function (features (N,F), reference (M,F)) -> (N,F)", standardise, _probe_standardise
 )
-FIT = Exercise(
-    "linear-probe",
-    "function (features (N,F), labels (N,), n_classes, l2) -> a trained layer",
-    fit_probe,
-    _probe_fit,
-)
+FIT_SIGNATURE = "function (features (N,F), labels (N,), n_classes, l2) -> a trained layer"
+FIT = Exercise("linear-probe", FIT_SIGNATURE, fit_probe, _probe_fit)
 CHOOSE = Exercise(
     "choose-penalty", "function (fit, strengths, features, labels) -> a strength", choose_l2, _probe_choice
 )

@@ -64,10 +64,9 @@ class Cell:
         self.module = trial.build(input_size, HIDDEN)
         x, h, c = self.inputs()
         if failure := probes.failure_of(self, x, h, c):
-            takes_pair = failure.tag == "wrong_signature" and not probes.failure_of(
-                trial.call, self.module, x, (h, c)
-            )
-            raise FEEDBACK.failure("wrong_signature") if takes_pair else failure
+            if failure.tag == "wrong_signature" and not probes.failure_of(trial.call, self.module, x, (h, c)):
+                raise FEEDBACK.failure("wrong_signature")
+            raise failure
 
     def inputs(self, batch: int = 3) -> tuple[Tensor, ...]:
         return tuple(self.trial.randn(batch, size) for size in (self.input_size, HIDDEN, HIDDEN))
@@ -88,9 +87,8 @@ def _probe(trial: Trial) -> None:
         raise batch_mixed(trial)
     if _check_equations(trial, cell):
         _check_separate_weights(trial, cell)
-        probes.check_gradients(
-            trial, cell.module, cell, dict(zip(("x", "h_prev", "c_prev"), inputs, strict=True))
-        )
+        x, h_prev, c_prev = inputs
+        probes.check_gradients(trial, cell.module, cell, {"x": x, "h_prev": h_prev, "c_prev": c_prev})
 
 
 def _gate_candidates(
@@ -119,15 +117,12 @@ def _check_equations(trial: Trial, cell: Cell) -> bool:
     x[0] = h_prev[0] = 0  # reveals a constant that is added to the forget gate
     c_prev = c_prev[:, :1].expand_as(c_prev)
     with weights.filled(cell.module, WEIGHT, 0):
-        runs = torch.stack(
-            [torch.stack(cell(x, h_prev, c)) for c in (c_prev, c_prev * 0, c_prev * 0 + 1)]
-        ).detach()
+        results = [torch.stack(cell(x, h_prev, c)) for c in (c_prev, c_prev * 0, c_prev * 0 + 1)]
+    runs = torch.stack(results).detach()
     if not runs.isfinite().all():
         raise FEEDBACK.failure("not_finite")
     if not close(runs, runs[..., :1]):
-        trial.cannot_tell(
-            "With all of your parameters set to the same value, your hidden units still differ."
-        )
+        trial.cannot_tell("With all your parameters set to the same value, your hidden units still differ.")
         return False
     z = WEIGHT * x.sum(1), WEIGHT * h_prev.sum(1)
     faults = _find_faults(z, c_prev[:, 0], runs[..., 0])
@@ -152,15 +147,13 @@ def _find_faults(z: tuple[Tensor, Tensor], c_prev: Tensor, runs: Tensor) -> list
     def unexplained(key: str, name: str, expected: Tensor, actual: Tensor) -> list[Fault]:
         row = (expected - actual).abs().argmax()
         given = f"With a pre-activation of {total[row]:.2f} in every gate and c_prev = {c_prev[row]:.2f}"
-        return [
-            Fault(key, detail=f"{given}, {name} should be {expected[row]:.4f}, but is {actual[row]:.4f}.")
-        ]
+        detail = f"{given}, {name} should be {expected[row]:.4f}, but is {actual[row]:.4f}."
+        return [Fault(key, detail=detail)]
 
     right_c = (total + bias).sigmoid() * c_prev + total.sigmoid() * total.tanh()
     in_forget = _simplest_match(forget, _gate_candidates("forget gate", "sigmoid", *z, bias))
-    in_input = _simplest_match(
-        written, _gate_candidates("input gate", "sigmoid", *z), _gate_candidates("candidate", "tanh", *z)
-    )
+    input_gates = _gate_candidates("input gate", "sigmoid", *z)
+    in_input = _simplest_match(written, input_gates, _gate_candidates("candidate", "tanh", *z))
     if close(c, c_prev):
         faults = [Fault("old_cell_state__returned")]
         c = right_c
@@ -187,9 +180,8 @@ def _check_separate_weights(trial: Trial, cell: Cell) -> None:
     x, h_prev, c_prev = cell.inputs(6)
     written = cell(x, h_prev, c_prev * 0)[1]
     forget = cell(x, h_prev, c_prev * 0 + 1)[1] - written
-    if not close(cell(x, h_prev, c_prev)[1], forget * c_prev + written) or not close(
-        forget, forget.clamp(0, 1)
-    ):
+    is_elementwise = close(cell(x, h_prev, c_prev)[1], forget * c_prev + written)
+    if not is_elementwise or not close(forget, forget.clamp(0, 1)):
         return FEEDBACK.report(trial, "wrong_cell_state__mixed")
     h, c = cell(x, h_prev, c_prev * 0 + 50)
     if not close(c, forget * 50 + written, 1e-3):

@@ -13,14 +13,8 @@ from torch import Tensor, nn
 
 from labkit.checks import Exercise, Trial, close, difference, probes
 from labkit.checks.arguments import describe
-from labkit_exercises.shared import references
-from labkit_exercises.shared.batches import (
-    are_probabilities,
-    batch_mixed,
-    check_edge,
-    require_repeatable,
-    shaped,
-)
+from labkit_exercises.shared import batches, references
+from labkit_exercises.shared.batches import check_edge, shaped
 from labkit_exercises.shared.feedback import Feedback, first, wrong_return
 
 State = tuple[Tensor, Tensor, Tensor]
@@ -121,10 +115,8 @@ class Spy:
         class Cell(references.LSTMCell):
             def forward(self, x: Tensor, h_prev: Tensor, c_prev: Tensor) -> tuple[Tensor, Tensor]:
                 if x.dim() != 2 or not h_prev.shape == c_prev.shape == (len(x), H):
-                    given = ", ".join(map(describe, (x, h_prev, c_prev)))
-                    raise ValueError(
-                        f"The cell takes one step, (B, input_size), (B, H), (B, H), but got {given}."
-                    )
+                    expected = "The cell takes one step, (B, input_size), (B, H), (B, H)"
+                    raise ValueError(f"{expected}, but got {', '.join(map(describe, (x, h_prev, c_prev)))}.")
                 steps.append(Call((x, h_prev, c_prev), super().forward(x, h_prev, c_prev)))
                 return steps[-1].outputs
 
@@ -151,14 +143,14 @@ def _check_unrolling(trial: Trial, spy: Spy, run: probes.Run, length: int, *stat
     """Check the handling of batches, then follow the cell through the first word. Return that word's inputs."""
     tokens = torch.randint(4, V, (B, length), generator=trial.generator)
     tokens[0, 0] = V - 1
-    require_repeatable(trial, run, [tokens, *state])
+    batches.require_repeatable(trial, run, [tokens, *state])
     last = [x[-1:] for x in (tokens, *state)]
     check_edge(trial, "batch_of_one", run, *last)
     check_edge(trial, "single_step", run, tokens[:, :1], *state)
     if trial.mistaken:
         return []
     if not probes.same(run(*last), (x[-1:] for x in run(tokens, *state))):
-        raise batch_mixed(trial)
+        raise batches.batch_mixed(trial)
     word = [x[:1] for x in (tokens, *state)]
     run(*word)
     steps = list(spy.steps)
@@ -193,9 +185,8 @@ def _probe_encoder(trial: Trial) -> None:
     spy = Spy(trial)
 
     def run(source: Tensor) -> tuple[Tensor, ...]:
-        return shaped(
-            spy(source), [source], memory=(*source.shape, H), h=(len(source), H), c=(len(source), H)
-        )
+        state = len(source), H
+        return shaped(spy(source), [source], memory=(*source.shape, H), h=state, c=state)
 
     if word := _check_unrolling(trial, spy, run, S):
         if not close(run(*word)[0], torch.stack([step.outputs[0] for step in spy.steps], 1)):
@@ -229,7 +220,7 @@ def _probe_decoder(trial: Trial, attends: bool = False) -> None:
         FEEDBACK.report(trial, "wrong_memory")
     own_state = [_depends_on(trial, logits[:, t], step.outputs[0]) for t, step in enumerate(spy.steps)]
     key = first(
-        softmax_before_ce=are_probabilities(logits),
+        softmax_before_ce=batches.are_probabilities(logits),
         future_leak=_depends_on(trial, logits[:, 0], spy.steps[-1].outputs[0]),
         scores_from_wrong_state=logits.requires_grad and not all(own_state),
     )

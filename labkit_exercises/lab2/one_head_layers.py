@@ -16,19 +16,8 @@ from labkit_exercises.shared.feedback import Feedback
 
 LayerClass = Callable[..., nn.Module]
 B, T, S, H = 2, 5, 3, 14
-ACTIVATIONS = (
-    "relu",
-    "relu_",
-    "leaky_relu",
-    "prelu",
-    "gelu",
-    "silu",
-    "elu",
-    "selu",
-    "mish",
-    "softplus",
-    "tanh",
-)
+RECTIFIERS = ("relu", "relu_", "leaky_relu", "prelu")
+SMOOTH_ACTIVATIONS = ("gelu", "silu", "elu", "selu", "mish", "softplus", "tanh")
 HANDWRITTEN_ACTIVATIONS = ("sigmoid", "clamp", "clamp_min", "clip", "max", "maximum", "where", "gt", "__gt__")
 FEEDBACK = Feedback(
     off_spec=["mixed_norm", "no_norm", "norm_shared"],
@@ -104,9 +93,7 @@ class ScriptedAttention(nn.Module):
     def build(self, hidden_size: int) -> nn.Module:
         """Stand in for the class that the answer calls."""
         if hidden_size != H:
-            raise ValueError(
-                f"The attention should be built with hidden_size, but got {describe(hidden_size)}."
-            )
+            raise ValueError(f"The attention takes hidden_size, but was built with {describe(hidden_size)}.")
         return self
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -162,7 +149,7 @@ def _probe(trial: Trial, decodes: bool = False) -> None:
     is_post_norm = bool(layer(*(1000 * x for x in inputs)).std() < 20)
     _check_attention_residuals(layer, inputs, trial.randn(B, T, H))
     _check_feed_forward(layer, inputs, trial.randn(B, T, H), is_post_norm)
-    if not trial.watch.saw(*ACTIVATIONS, *HANDWRITTEN_ACTIVATIONS):
+    if not trial.watch.saw(*RECTIFIERS, *SMOOTH_ACTIVATIONS, *HANDWRITTEN_ACTIVATIONS):
         FEEDBACK.report(trial, "no_activation")
     _check_norms(trial, layer, inputs, is_post_norm)
     names = ("x", "the self-attention", "the cross-attention")

@@ -85,9 +85,8 @@ def _recording_layer(calls: list[Call], decodes: bool) -> type[nn.Module]:
 
 def _probe(trial: Trial, decodes: bool = False) -> None:
     for depth, batch, length in ((3, 2, 5), (1, 1, 1), (2, 2, 40)):
-        _check_stack(
-            trial, depth, trial.randn(batch, length, H), [trial.randn(batch, S, H)] if decodes else []
-        )
+        x = trial.randn(batch, length, H)
+        _check_stack(trial, depth, x, [trial.randn(batch, S, H)] if decodes else [])
 
 
 def _check_stack(trial: Trial, depth: int, x: Tensor, memory: list[Tensor]) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from labkit.checks import Exercise, Trial, close, difference, probes
+from labkit.checks import Exercise, Trial, close, difference
 from labkit.models.heads import TiedEmbedding
 from labkit.models.seq2seq import Maps, Seq2Seq, State
-from labkit_exercises.shared.batches import shaped
+from labkit_exercises.shared.batches import reaches, shaped
 from labkit_exercises.shared.feedback import Feedback, wrong_return
 
 V, H, B, S, T = 11, 6, 3, 5, 4
@@ -106,9 +106,7 @@ def _probe(trial: Trial) -> None:
         if not close(new, expected[:, step]):
             has_no_history = close(new, reference.decode(tokens[:, step], start)[0])
             raise FEEDBACK.failure("history_lost" if has_no_history else "wrong_positions_returned")
-    if any(
-        each is None for each in probes.gradients(trial, features, [parts[0].weight, parts[1].table.weight])
-    ):
+    if not reaches(trial, features, parts[0].weight, parts[1].table.weight):
         FEEDBACK.report(trial, "no_gradient")
 
 

@@ -39,13 +39,10 @@ class Decoder(nn.Module):
 
     def forward(self, tokens: Tensor, state: OpaqueState) -> tuple[Tensor, OpaqueState, None]:
         if not isinstance(state, OpaqueState):
-            raise TypeError(
-                "The decoder's second argument is the state that the encoder or the decoder returned."
-            )
+            raise TypeError("The decoder's second argument is the state that it or the encoder returned.")
         if tokens.dim() != 2 or len(tokens) != len(state.histories) or tokens.is_floating_point():
-            raise ValueError(
-                f"The decoder takes integer ids (B, T), but got {describe(tokens)} of {tokens.dtype}."
-            )
+            got = f"{describe(tokens)} of {tokens.dtype}"
+            raise ValueError(f"The decoder takes integer ids (B, T), but got {got}.")
         if len(self.histories) > MAX_CALLS:
             raise RuntimeError("The check stopped a loop that seemed endless.")
         rows = tuple(old + tuple(new) for old, new in zip(state.histories, tokens.tolist(), strict=True))

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from labkit.checks import Cases, Exercise, Trial, close, probes
 from labkit.data.text import BOS, EOS, PAD
 from labkit_exercises.lab2.scripted_model import NO_START_TOKEN, SOURCE, VOCABULARY, Decoder, Encoder
-from labkit_exercises.shared.batches import are_probabilities, check_edge
+from labkit_exercises.shared.batches import are_probabilities, check_edge, reaches
 from labkit_exercises.shared.feedback import Feedback, first
 
 TARGET = torch.tensor([[9, 7, 5, EOS, PAD, PAD], [8, EOS, PAD, PAD, PAD, PAD], [4, 9, 9, 12, 6, EOS]])
@@ -39,9 +39,8 @@ def teacher_forcing(
 
 def _compare(trial: Trial, source: Tensor, target: Tensor) -> None:
     decoder = Decoder(trial)
-    loss, logits = probes.tensors(
-        trial.call(trial.answer, Encoder(), decoder, source, target), "the loss", "logits"
-    )
+    result = trial.call(trial.answer, Encoder(), decoder, source, target)
+    loss, logits = probes.tensors(result, "the loss", "logits")
     if loss.dim() == 3 and logits.numel() == 1:
         raise FEEDBACK.failure("swapped_returns")
     probes.expect_shape(logits, (*target.shape, VOCABULARY), "the logits", [source, target])
@@ -68,11 +67,10 @@ def _compare(trial: Trial, source: Tensor, target: Tensor) -> None:
         end_not_scored=losses[is_real & (target != EOS)].mean(),
         softmax_before_ce=F.cross_entropy(right.softmax(-1)[is_real], target[is_real]),
     )
-    if not Cases([target], mistakes, returns="the loss")(
-        trial, lambda _: losses[is_real].mean(), lambda _: loss.item()
-    ):
+    probe = Cases([target], mistakes, returns="the loss")
+    if not probe(trial, lambda _: losses[is_real].mean(), lambda _: loss.item()):
         FEEDBACK.explain(trial, "wrong_values")
-    elif probes.gradients(trial, loss, [decoder.noise])[0] is None:
+    elif not reaches(trial, loss, decoder.noise):
         FEEDBACK.report(trial, "no_gradient")
 
 

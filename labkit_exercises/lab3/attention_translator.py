@@ -11,7 +11,6 @@ from torch.nn import functional as F
 
 from labkit import models
 from labkit.checks import Exercise, Trial, difference, probes
-from labkit.checks.arguments import describe
 from labkit.data.text import BOS, EOS, Vocabulary
 from labkit.models.heads import Embedding, TiedEmbedding
 from labkit.models.layers import Part
@@ -19,7 +18,9 @@ from labkit.models.seq2seq import Maps, State
 from labkit_exercises.lab3.bidirectional_encoder import BidirectionalEncoder
 from labkit_exercises.lab3.decoder_step import Decoder
 from labkit_exercises.lab3.translator_loss import translator_loss
-from labkit_exercises.shared.feedback import Feedback, wrong_return
+from labkit_exercises.shared.batches import reaches
+from labkit_exercises.shared.feedback import Feedback
+from labkit_exercises.shared.seq2seq import read_results
 
 SIZES = {"width": 10, "enc_hid_dim": 3, "dec_hid_dim": 7, "kq_dim": 8}
 SOURCE = torch.tensor([[4, 9, 6, 5, EOS], [7, 7, 11, 8, EOS]])
@@ -31,9 +32,6 @@ FEEDBACK = Feedback(
     part_not_used__call="`encode` should call the encoder, and `decode` should call the decoder.",
     dims_swapped="Your {name} is not built with {sizes}.",
     dims_swapped__vocabulary="The last German id has no embedding. Which vocabulary gives that matrix its size?",
-    wrong_return__state="From `{method}`, the state should be a dictionary of tensors, and the maps a dictionary.",
-    state_not_batch_first="For 2 sentences, state[{entry!r}] is {shape} after `{method}`. Beam search reorders the "
-    "first axis of every entry, so that axis must be the batch.",
     embedding_shared="The German ids are looked up in the English embedding matrix, but they need their own.",
     untied_embedding="The decoder is not given the vectors that self.target_embedding has for the tokens.",
     encoder_ignored="The decoder's first call does not get the hidden state and the memory that the encoder made.",
@@ -131,29 +129,13 @@ def _build(trial: Trial) -> tuple[Any, Spy, Spy]:
     return model, encoder, decoder
 
 
-def _unpack(result: Any, method: str, *names: str) -> Any:
-    """Check the form of a method's results, of which the last two are the state and the maps."""
-    if not isinstance(result, tuple | list) or len(result) != len(names):
-        raise wrong_return(result, f"{', '.join(names)} from `{method}`")
-    if not all(isinstance(x, dict) for x in result[-2:]) or not all(
-        map(torch.is_tensor, result[-2].values())
-    ):
-        raise FEEDBACK.failure("wrong_return__state", method=method)
-    for key, value in result[-2].items():
-        if value.shape[:1] != (len(SOURCE),):
-            raise FEEDBACK.failure("state_not_batch_first", entry=key, shape=describe(value), method=method)
-    return result
-
-
 def _probe(trial: Trial) -> None:
     model, encoder, decoder = _build(trial)
 
     def decode(tokens: Tensor, state: State) -> Any:
-        return _unpack(
-            trial.call(model.decode, tokens, state, may_change=[1]), "decode", "features", "state", "maps"
-        )
+        return read_results(trial.call(model.decode, tokens, state, may_change=[1]), "decode", len(SOURCE))
 
-    state, _ = _unpack(trial.call(model.encode, SOURCE), "encode", "state", "maps")
+    state, _ = read_results(trial.call(model.encode, SOURCE), "encode", len(SOURCE))
     features, state, maps = decode(TOKENS, state)
     if not (encoder.inputs and decoder.inputs):
         raise FEEDBACK.failure("part_not_used__call")
@@ -172,7 +154,7 @@ def _probe(trial: Trial) -> None:
     if not trial.mistaken:
         probes.check_gradients(trial, model, lambda: [model.target_embedding.logits(features)], {})
         for name, tensor in {"input": encoder.inputs[0], "memory": memory, "hidden state": hidden}.items():
-            if not tensor.requires_grad or probes.gradients(trial, features, [tensor])[0] is None:
+            if not tensor.requires_grad or not reaches(trial, features, tensor):
                 FEEDBACK.report(trial, "no_gradient", name=name)
     reordered = decoder.outputs[1].flip(0), memory.flip(0)
     decode(TOKENS[:, :1], {key: value.flip(0) for key, value in state.items()})

@@ -94,9 +94,8 @@ def _probe_lengths(trial: Trial) -> None:
     def score(translations: Any, references: Any) -> float:
         """Return a number that is different for every set of pairs."""
         calls.append(list(zip(translations, references, strict=False)))
-        return float(
-            sum(2 ** int(t[1:]) * (1 if (t[0], r) == ("t", f"r{t[1:]}") else 999) for t, r in calls[-1])
-        )
+        weights = [1 if (t[0], r) == ("t", f"r{t[1:]}") else 999 for t, r in calls[-1]]
+        return float(sum(weight * 2 ** int(t[1:]) for weight, (t, _) in zip(weights, calls[-1], strict=True)))
 
     lengths = [4, 15, 10, 11, 3, 30, 14]
     bands = {"short": range(11), "medium": range(11, 15), "empty": range(40, 99), "long": range(15, 40)}

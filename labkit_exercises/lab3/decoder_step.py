@@ -63,9 +63,8 @@ def _probe(trial: Trial) -> None:
 
     def run(*inputs: Tensor) -> tuple[Tensor, ...]:
         batch, steps, _ = shape = inputs[0].shape
-        return shaped(
-            trial.call(module, *inputs), inputs, features=shape, hidden=(batch, D), alphas=(batch, steps, S)
-        )
+        result = trial.call(module, *inputs)
+        return shaped(result, inputs, features=shape, hidden=(batch, D), alphas=(batch, steps, S))
 
     x = trial.randn(B, T, W)
     hidden = trial.randn(B, D).tanh()

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from labkit.checks import Cases, Exercise, Trial, probes
+from labkit.checks import Cases, Exercise, Trial
 from labkit.data.text import BOS, EOS, PAD
-from labkit_exercises.shared.batches import check_edge
+from labkit_exercises.shared.batches import check_edge, reaches
 from labkit_exercises.shared.feedback import Feedback
 
 Transform = Callable[[Tensor], Tensor]
@@ -80,7 +80,7 @@ def _probe(trial: Trial) -> None:
     cases = [(predict, torch.tensor(rows)) for rows in TARGETS]
     if Cases(cases, MISTAKES, returns=("the total", "the count"))(trial, _loss):
         total, _ = trial.call(trial.answer, *cases[0])
-        if not torch.is_tensor(total) or probes.gradients(trial, total, [table])[0] is None:
+        if not torch.is_tensor(total) or not reaches(trial, total, table):
             FEEDBACK.report(trial, "no_gradient")
         check_edge(trial, "batch_of_one", trial.call, trial.answer, predict, torch.tensor([[8, 5, EOS]]))
 

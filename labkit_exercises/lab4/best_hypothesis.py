@@ -43,9 +43,5 @@ MISTAKES = [
     Mistake("specials_kept", partial(_best, trim=lambda ids: ids[1:]), SPECIALS_KEPT),
     Mistake("specials_kept", lambda *case: [BOS, *_best(*case)], SPECIALS_KEPT),
 ]
-BEST = Exercise(
-    "best-hypothesis",
-    "function (ended, length_penalty) -> a list of ids",
-    best_hypothesis,
-    Cases(CASES, MISTAKES, may_change=[0]),
-)
+SIGNATURE = "function (ended, length_penalty) -> a list of ids"
+BEST = Exercise("best-hypothesis", SIGNATURE, best_hypothesis, Cases(CASES, MISTAKES, may_change=[0]))

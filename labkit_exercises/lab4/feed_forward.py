@@ -49,9 +49,5 @@ def _probe(trial: Trial) -> None:
         trial.off_spec("argument_ignored", "Changing d_ff does not change the number of weights.")
 
 
-FEED_FORWARD = Exercise(
-    "feed-forward",
-    "class (d_model, d_ff) with forward(x (B,T,d_model)) -> x's shape",
-    models.FeedForward,
-    _probe,
-)
+SIGNATURE = "class (d_model, d_ff) with forward(x (B,T,d_model)) -> x's shape"
+FEED_FORWARD = Exercise("feed-forward", SIGNATURE, models.FeedForward, _probe)

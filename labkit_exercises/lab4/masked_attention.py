@@ -9,9 +9,25 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from labkit import models
-from labkit.checks import Cases, Exercise, Failure, Mistake, Trial, close, probes
+from labkit.checks import Cases, Exercise, Mistake, Trial, close, probes
+from labkit_exercises.shared.feedback import Feedback
 
 RESULTS = ("the output", "the weights")
+
+FEEDBACK = Feedback(
+    no_scale="You do not divide the attention scores by anything.",
+    wrong_scale="Your attention scores have the wrong divisor. What is d here?",
+    softmax_over_queries="Your weights sum to 1 over the queries. Which axis holds the keys?",
+    softmax_wrong_axis="Your weights sum to 1 over the heads. Which axis holds the keys?",
+    mask_ignored="The mask changes nothing. Do you keep what masked_fill returns?",
+    mask_inverted="You hide the keys where the mask is True, but True means that attention is allowed.",
+    mask_with_zero="Masked keys still get weight. What does the softmax make of a score of 0?",
+    mask_convention="You add the mask to the scores, which adds only 0 or 1. A masked key needs a score of minus "
+    "infinity.",
+    mask_after_softmax="With a mask, your weights sum to less than 1. Is it applied before the softmax?",
+    swapped_returns="You return the weights first. The output comes first.",
+    context_mismatch="Your output is not the sum of v, weighted by the weights you return.",
+)
 
 
 def _attend(
@@ -30,62 +46,33 @@ def _attend(
 def _unmasked_mistakes(q: Tensor, k: Tensor) -> list[Mistake]:
     d = q.size(3)
     divisors = [d, d**2, d**-0.5, *(n**0.5 for n in (d * q.size(1), *q.shape[:3], k.size(2)))]
-    wrong_scale = "Your attention scores have the wrong divisor. What is d here?"
-    return [
-        Mistake(
-            "no_scale", partial(_attend, divisor=1), "You do not divide the attention scores by anything."
-        ),
-        *(Mistake("wrong_scale", partial(_attend, divisor=n), wrong_scale) for n in divisors),
-        Mistake(
-            "softmax_over_queries",
-            partial(_attend, softmax=lambda scores, _: scores.softmax(2)),
-            "Your weights sum to 1 over the queries. Which axis holds the keys?",
-        ),
-        Mistake(
-            "softmax_wrong_axis",
-            partial(_attend, softmax=lambda scores, _: scores.softmax(1)),
-            "Your weights sum to 1 over the heads. Which axis holds the keys?",
-        ),
-    ]
+    return FEEDBACK.mistakes(
+        no_scale=partial(_attend, divisor=1),
+        wrong_scale=[partial(_attend, divisor=n) for n in divisors],
+        softmax_over_queries=partial(_attend, softmax=lambda scores, _: scores.softmax(2)),
+        softmax_wrong_axis=partial(_attend, softmax=lambda scores, _: scores.softmax(1)),
+    )
 
 
-MASK_MISTAKES = [
-    Mistake("mask_ignored", _attend, "The mask changes nothing. Do you keep what masked_fill returns?"),
-    Mistake(
-        "mask_inverted",
-        lambda q, k, v, mask: models.attend(q, k, v, ~mask),
-        "You hide the keys where the mask is True, but True means that attention is allowed.",
-    ),
-    Mistake(
-        "mask_with_zero",
-        partial(_attend, softmax=lambda scores, mask: (scores * mask).softmax(3)),
-        "Masked keys still get weight. What does the softmax make of a score of 0?",
-    ),
-    Mistake(
-        "mask_convention",
-        partial(_attend, softmax=lambda scores, mask: (scores + mask).softmax(3)),
-        "You add the mask to the scores, which adds only 0 or 1. A masked key needs a score of minus infinity.",
-    ),
-    Mistake(
-        "mask_after_softmax",
-        partial(_attend, softmax=lambda scores, mask: scores.softmax(3) * mask),
-        "With a mask, your weights sum to less than 1. Is it applied before the softmax?",
-    ),
-]
+MASK_MISTAKES = FEEDBACK.mistakes(
+    mask_ignored=_attend,
+    mask_inverted=lambda q, k, v, mask: models.attend(q, k, v, ~mask),
+    mask_with_zero=partial(_attend, softmax=lambda scores, mask: (scores * mask).softmax(3)),
+    mask_convention=partial(_attend, softmax=lambda scores, mask: (scores + mask).softmax(3)),
+    mask_after_softmax=partial(_attend, softmax=lambda scores, mask: scores.softmax(3) * mask),
+)
 
 
 def _read(result: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Any:
     output, weights = probes.tensors(result, *RESULTS)
     shape = (*q.shape[:3], k.size(2))
     if (output.shape, weights.shape) == (shape, q.shape):
-        raise Failure("swapped_returns", "You return the weights first. The output comes first.")
+        raise FEEDBACK.failure("swapped_returns")
     probes.expect_shape(output, q.shape, "the output", [q, k, v, mask])
     probes.expect_shape(weights, shape, "the weights", [q, k, v, mask])
     probes.expect_finite([weights])
     if not close(output, weights @ v):
-        raise Failure(
-            "context_mismatch", "Your output is not the sum of v, weighted by the weights you return."
-        )
+        raise FEEDBACK.failure("context_mismatch")
     return output, weights
 
 
@@ -103,10 +90,5 @@ def _probe(trial: Trial) -> None:
             return
 
 
-ATTENTION = Exercise(
-    "masked-attention",
-    "function (q (B,h,Q,d), k, v, mask=None) -> (B,h,Q,d), (B,h,Q,K)",
-    models.attend,
-    _probe,
-    (F.scaled_dot_product_attention,),
-)
+SIGNATURE = "function (q (B,h,Q,d), k, v, mask=None) -> (B,h,Q,d), (B,h,Q,K)"
+ATTENTION = Exercise("masked-attention", SIGNATURE, models.attend, _probe, (F.scaled_dot_product_attention,))

@@ -9,20 +9,36 @@ from torch import Tensor
 
 from labkit import models
 from labkit.checks import Cases, Exercise, Trial, close, probes
+from labkit_exercises.shared.feedback import Feedback, first
 
 LENGTH, WIDTH = 40, 16
 TOLERANCE = 3e-3  # the rounding error of an angle grows with the position
 
+FEEDBACK = Feedback(
+    off_spec=["wrong_shape", "not_interleaved", "sin_cos_swapped", "starts_at_one"],
+    warnings=["numpy_table"],
+    numpy_table="You return a NumPy array. A model will need it as a tensor.",
+    wrong_shape="Your table is {shape}. Leave the batch axis to the model.",
+    not_interleaved="Your sines fill one half and your cosines the other. Alternate them.",
+    sin_cos_swapped="Your even columns hold cosines. Which function does column 0 get?",
+    starts_at_one="Your first row is the encoding of position 1. Positions count from 0.",
+    exponent_doubled="Column 0 is right, but each later frequency is the square of the right one, so the last columns "
+    "barely vary. Does your index count pairs, or does it already step by 2?",
+    exponent_halved="Your exponents are half the right ones. Does your index count pairs?",
+    misplaced_bracket="Beyond the first pair, your sine or cosine columns hardly change with position, so their "
+    "angles are far too small. Is the division by d_model inside the exponent?",
+    pair_frequencies_differ="The squares of a sine and the cosine beside it do not sum to 1, so their angles differ. "
+    "Which index goes into the cosine's exponent?",
+)
+
 
 def _read(trial: Trial, result: Any, length: int, width: int) -> Tensor:
     if isinstance(result, np.ndarray):
-        trial.warn("numpy_table", "You return a NumPy array. A model will need it as a tensor.")
+        FEEDBACK.report(trial, "numpy_table")
         result = torch.tensor(result.copy())
     (table,) = probes.tensors(result, "the table")
     if table.shape in ((1, length, width), (length, 1, width)):
-        trial.off_spec(
-            "wrong_shape", f"Your table is {tuple(table.shape)}. Leave the batch axis to the model."
-        )
+        FEEDBACK.report(trial, "wrong_shape", shape=tuple(table.shape))
         table = table.reshape(length, width)
     probes.expect_shape(table, (length, width), "the table", (length, width))
     probes.expect_finite([table])
@@ -42,14 +58,12 @@ def _starts_at_zero(sines: Tensor, cosines: Tensor) -> bool:
 def _sines_and_cosines(trial: Trial, table: Tensor) -> tuple[Tensor, Tensor]:
     """Find the sine and cosine columns by their first row, and report any other layout than the exercise's."""
     even, odd = table[:, 0::2], table[:, 1::2]
-    first, second = table.chunk(2, 1)
-    if _starts_at_zero(first, second):
-        trial.off_spec(
-            "not_interleaved", "Your sines fill one half and your cosines the other. Alternate them."
-        )
-        return first, second
+    left, right = table.chunk(2, 1)
+    if _starts_at_zero(left, right):
+        FEEDBACK.report(trial, "not_interleaved")
+        return left, right
     if _starts_at_zero(odd, even):
-        trial.off_spec("sin_cos_swapped", "Your even columns hold cosines. Which function does column 0 get?")
+        FEEDBACK.report(trial, "sin_cos_swapped")
         return odd, even
     return even, odd
 
@@ -57,9 +71,7 @@ def _sines_and_cosines(trial: Trial, table: Tensor) -> tuple[Tensor, Tensor]:
 def _diagnose(trial: Trial, table: Tensor) -> bool:
     """Name each mistake that the table shows, since they often come together. Return whether they explain it."""
     if close(table, models.sinusoids(LENGTH + 1, WIDTH)[1:], TOLERANCE):
-        trial.off_spec(
-            "starts_at_one", "Your first row is the encoding of position 1. Positions count from 0."
-        )
+        FEEDBACK.report(trial, "starts_at_one")
         return True
     sines, cosines = _sines_and_cosines(trial, table)
     if close(sines, _angles().sin(), TOLERANCE) and close(cosines, _angles().cos(), TOLERANCE):
@@ -69,30 +81,12 @@ def _diagnose(trial: Trial, table: Tensor) -> bool:
         in_cosines = any(close(cosines, _angles(factor, shift).cos(), TOLERANCE) for shift in (0, 1))
         return in_cosines or close(sines, _angles(factor).sin(), TOLERANCE)
 
-    if has_exponent(2):
-        trial.wrong(
-            "exponent_doubled",
-            "Column 0 is right, but each later frequency is the square of the right one, so the last columns barely "
-            "vary. Does your index count pairs, or does it already step by 2?",
-        )
-    elif has_exponent(0.5):
-        trial.wrong(
-            "exponent_halved",
-            "Your exponents are half the right ones. Does your index count pairs?",
-        )
-    is_constant = (cosines[:, 1:] > 0.99).all() or (sines[:, 1:].abs() < 0.02).all()
-    if _starts_at_zero(sines, cosines) and is_constant and sines.any():
-        trial.wrong(
-            "misplaced_bracket",
-            "Beyond the first pair, your sine or cosine columns hardly change with position, so their angles are far "
-            "too small. Is the division by d_model inside the exponent?",
-        )
-    elif _starts_at_zero(sines, cosines) and not close(sines**2 + cosines**2, 1, TOLERANCE):
-        trial.wrong(
-            "pair_frequencies_differ",
-            "The squares of a sine and the cosine beside it do not sum to 1, so their angles differ. Which index goes "
-            "into the cosine's exponent?",
-        )
+    FEEDBACK.report(trial, first(exponent_doubled=has_exponent(2), exponent_halved=has_exponent(0.5)))
+    if _starts_at_zero(sines, cosines):
+        is_constant = (cosines[:, 1:] > 0.99).all() or (sines[:, 1:].abs() < 0.02).all()
+        is_paired = close(sines**2 + cosines**2, 1, TOLERANCE)
+        key = first(misplaced_bracket=is_constant and sines.any(), pair_frequencies_differ=not is_paired)
+        FEEDBACK.report(trial, key)
     return trial.found("exponent_doubled", "exponent_halved", "misplaced_bracket", "pair_frequencies_differ")
 
 
@@ -105,9 +99,5 @@ def _probe(trial: Trial) -> None:
         probes.report_edge(trial, failure, "a single position", "single_position")
 
 
-SINUSOIDS = Exercise(
-    "sinusoidal-positions",
-    "function (length, d_model) -> (length, d_model), sines and cosines interleaved",
-    models.sinusoids,
-    _probe,
-)
+SIGNATURE = "function (length, d_model) -> (length, d_model), sines and cosines interleaved"
+SINUSOIDS = Exercise("sinusoidal-positions", SIGNATURE, models.sinusoids, _probe)

@@ -63,10 +63,5 @@ def _probe_target(trial: Trial) -> None:
 SOURCE = Exercise(
     "source-mask", "function (source (B,S)) -> (B,1,1,S) of booleans", source_mask, _probe_source
 )
-TARGET = Exercise(
-    "target-mask",
-    "function (target (B,T)) -> (T,T) of booleans",
-    target_mask,
-    _probe_target,
-    (models.causal_mask,),
-)
+TARGET_SIGNATURE = "function (target (B,T)) -> (T,T) of booleans"
+TARGET = Exercise("target-mask", TARGET_SIGNATURE, target_mask, _probe_target, (models.causal_mask,))

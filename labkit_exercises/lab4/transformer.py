@@ -7,17 +7,39 @@ import torch
 from torch import Tensor, nn
 
 from labkit import models
-from labkit.checks import Exercise, Failure, Trial, difference, probes
+from labkit.checks import Exercise, Trial, difference, probes
 from labkit.checks.arguments import copy_data, describe, is_changed
 from labkit.data.text import Vocabulary
 from labkit.models.heads import Embedding, TiedEmbedding
 from labkit.models.layers import Part
 from labkit.models.seq2seq import Maps, State
 from labkit_exercises.lab4.source_and_target_masks import source_mask, target_mask
+from labkit_exercises.shared.batches import reaches
+from labkit_exercises.shared.feedback import Feedback
+from labkit_exercises.shared.seq2seq import read_results
 
 WIDTH = 8
 SOURCE = [[4, 5, 6, 3, 0, 0, 0], [7, 3, 0, 0, 0, 0, 0], [5, 8, 4, 6, 7, 9, 3]]
 TARGET = [[2, 4, 5, 6, 7], [2, 9, 8, 4, 5], [2, 6, 6, 10, 9]]
+
+FEEDBACK = Feedback(
+    off_spec=["no_readout"],
+    state_modified="decode changes the state that it is given. Return a new dictionary.",
+    argument_ignored="The encoder or the decoder that you are given never runs.",
+    wrong_embedding="The encoder should get the source embedding and the decoder the target embedding, with nothing "
+    "added. They add the positional encoding themselves.",
+    wrong_memory="The decoder's memory is not what the encoder returned.",
+    mask_ignored="The source mask must reach both the encoder and the decoder's memory_mask.",
+    causal_mask_not_passed="The decoder's self_mask is not the target mask, so the future leaks.",
+    wrong_maps="Your maps do not hold the stack's list of weights under {kind!r}.",
+    past_forgotten="Decoding a few tokens at a time differs from decoding them all at once. Does the decoder get all "
+    "the ids so far, do they go into the new state, and do you return the last positions?",
+    state_outside="Reordering the state's rows went wrong. Is something kept on self?",
+    decode_without_mask="In a later step, self_mask is not the mask of all the ids so far.",
+    no_readout="Your features are the decoder's own output. Where is the readout layer?",
+    unregistered_layers="The optimizer will not find your stacks. Keep each as an attribute.",
+    no_gradient="No gradient reaches one of the stacks. Look for .detach() or no_grad.",
+)
 
 
 class Transformer(models.Seq2Seq):
@@ -76,28 +98,12 @@ class _DecoderSpy(_EncoderSpy):
         return tuple(results.values())
 
 
-def _unpack(result: Any, method: str, *kinds: type) -> tuple[Any, ...]:
-    """Validate what `encode` or `decode` returned. The state is the second to last result of both."""
-    is_right = isinstance(result, tuple | list) and len(result) == len(kinds)
-    if not is_right or not all(map(isinstance, result, kinds)):
-        wanted = ", ".join(kind.__name__ for kind in kinds)
-        raise Failure("wrong_return", f"{method} returned {describe(result)}, but should return ({wanted}).")
-    for key, value in result[-2].items():
-        if not torch.is_tensor(value) or value.shape[:1] != (len(SOURCE),):
-            raise Failure(
-                "state_not_batch_first",
-                f"state[{key!r}] is {describe(value)}. Beam search selects rows of the state, so each value must be "
-                "a tensor with the batch first.",
-            )
-    return tuple(result)
-
-
 def _decode(trial: Trial, model: Any, tokens: Tensor, state: State) -> tuple[Any, ...]:
     before = copy_data(state)
     result = trial.guarded(model.decode, (tokens.clone(), state), f"Calling decode on {describe(tokens)}")
     if is_changed(before, state):
-        raise Failure("state_modified", "decode changes the state that it is given. Return a new dictionary.")
-    features, state, maps = _unpack(result, "decode", Tensor, dict, dict)
+        raise FEEDBACK.failure("state_modified")
+    features, state, maps = read_results(result, "decode", len(SOURCE))
     probes.expect_shape(features, (*tokens.shape, WIDTH), "decode's features", [tokens])
     probes.expect_finite([features])
     return features, state, maps
@@ -106,27 +112,19 @@ def _decode(trial: Trial, model: Any, tokens: Tensor, state: State) -> tuple[Any
 def _check_wiring(trial: Trial, model: Any, encoded: dict, decoded: dict, maps: Maps) -> None:
     source, target = torch.tensor(SOURCE), torch.tensor(TARGET)
     if not encoded or not decoded:
-        raise Failure("argument_ignored", "The encoder or the decoder that you are given never runs.")
+        raise FEEDBACK.failure("argument_ignored")
     embedded = model.source_embedding(source), model.target_embedding(target)
     if difference(embedded, (encoded["x"], decoded["x"])):
-        trial.wrong(
-            "wrong_embedding",
-            "The encoder should get the source embedding and the decoder the target embedding, with nothing added. "
-            "They add the positional encoding themselves.",
-        )
+        FEEDBACK.report(trial, "wrong_embedding")
     if difference(encoded["output"], decoded["memory"]):
-        trial.wrong("wrong_memory", "The decoder's memory is not what the encoder returned.")
+        FEEDBACK.report(trial, "wrong_memory")
     if any(difference(source_mask(source), mask) for mask in (encoded["mask"], decoded["memory_mask"])):
-        trial.wrong(
-            "mask_ignored", "The source mask must reach both the encoder and the decoder's memory_mask."
-        )
+        FEEDBACK.report(trial, "mask_ignored")
     if difference(target_mask(target), decoded["self_mask"]):
-        trial.wrong(
-            "causal_mask_not_passed", "The decoder's self_mask is not the target mask, so the future leaks."
-        )
+        FEEDBACK.report(trial, "causal_mask_not_passed")
     for kind in ("encoder", "decoder", "cross"):
         if difference((encoded | decoded)[kind], maps.get(kind)):
-            trial.wrong("wrong_maps", f"Your maps do not hold the stack's list of weights under {kind!r}.")
+            FEEDBACK.report(trial, "wrong_maps", kind=kind)
 
 
 def _check_steps(trial: Trial, model: Any, decoder: _DecoderSpy, state: State, whole: Tensor) -> None:
@@ -137,41 +135,25 @@ def _check_steps(trial: Trial, model: Any, decoder: _DecoderSpy, state: State, w
     for start, end in ((0, 2), (2, 3), (3, 5)):
         features, state, _ = _decode(trial, model, torch.tensor(TARGET)[order, start:end], state)
         if difference(whole[order, start:end], features):
-            if not start:
-                raise Failure(
-                    "state_outside", "Reordering the state's rows went wrong. Is something kept on self?"
-                )
-            raise Failure(
-                "past_forgotten",
-                "Decoding a few tokens at a time differs from decoding them all at once. Does the decoder get all the "
-                "ids so far, do they go into the new state, and do you return the last positions?",
-            )
+            raise FEEDBACK.failure("past_forgotten" if start else "state_outside")
         if difference(target_mask(decoder.seen["x"]), decoder.seen["self_mask"]):
-            raise Failure(
-                "decode_without_mask", "In a later step, self_mask is not the mask of all the ids so far."
-            )
+            raise FEEDBACK.failure("decode_without_mask")
 
 
 def _probe(trial: Trial) -> None:
     encoder, decoder = _EncoderSpy(), _DecoderSpy()
     vocabularies = Vocabulary(["a b c d e f"]), Vocabulary(["a b c d e f g"])
-    model: Any = trial.build(
-        *vocabularies, WIDTH, lambda: encoder, lambda: decoder, (source_mask, target_mask)
-    )
-    state, maps = _unpack(trial.call(model.encode, torch.tensor(SOURCE)), "encode", dict, dict)
+    masks = source_mask, target_mask
+    model: Any = trial.build(*vocabularies, WIDTH, lambda: encoder, lambda: decoder, masks)
+    state, maps = read_results(trial.call(model.encode, torch.tensor(SOURCE)), "encode", len(SOURCE))
     features, _, more_maps = _decode(trial, model, torch.tensor(TARGET), state)
     _check_wiring(trial, model, encoder.seen, decoder.seen, maps | more_maps)
     if not difference(decoder.seen["output"], features):
-        trial.off_spec(
-            "no_readout", "Your features are the decoder's own output. Where is the readout layer?"
-        )
+        FEEDBACK.report(trial, "no_readout")
     if not {encoder, decoder} <= set(model.modules()):
-        trial.wrong(
-            "unregistered_layers", "The optimizer will not find your stacks. Keep each as an attribute."
-        )
-    gradients = probes.gradients(trial, features, [encoder.linear.weight, decoder.linear.weight])
-    if any(gradient is None for gradient in gradients):
-        trial.wrong("no_gradient", "No gradient reaches one of the stacks. Look for .detach() or no_grad.")
+        FEEDBACK.report(trial, "unregistered_layers")
+    if not reaches(trial, features, encoder.linear.weight, decoder.linear.weight):
+        FEEDBACK.report(trial, "no_gradient")
     _check_steps(trial, model, decoder, state, features)
 
 

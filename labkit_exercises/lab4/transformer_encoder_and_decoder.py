@@ -7,20 +7,32 @@ from typing import Any
 from torch import Tensor, nn
 
 from labkit import models
-from labkit.checks import Exercise, Failure, Trial, difference, probes
-from labkit.checks.arguments import describe
-from labkit_exercises.shared.layer_spies import (
-    WIDTH,
-    Call,
-    DecoderLayerSpy,
-    EncoderLayerSpy,
-    Spy,
-    check_final_norm,
-)
+from labkit.checks import Exercise, Trial, difference, probes
+from labkit.models.layers import Part
+from labkit_exercises.shared import layer_spies as spies
+from labkit_exercises.shared.feedback import Feedback, first, wrong_return
+from labkit_exercises.shared.layer_spies import WIDTH, Call, Spy
 from labkit_exercises.shared.masks import padding_mask
 
 BATCH, LENGTH, SOURCE = 2, 5, 7
-Part = Callable[..., nn.Module]
+CHANGED = "A layer does not get your `{name}` unchanged, as the argument of that name."
+
+FEEDBACK = Feedback(
+    warnings=["whole_table"],
+    positions_dropped="The first layer gets x unchanged. Where is the positional encoding?",
+    whole_table="You add the whole positional encoding. Our recipe is tuned for half of it.",
+    wrong_positions="The first layer's input is not x plus half of `positions(length, width)`.",
+    layers_not_chained="Every layer gets the same x, so only the last one counts.",
+    step_between_layers="Something changes x between two layers. The positional encoding is added once, and each "
+    "layer has its own residual sums and norms.",
+    masks_swapped=CHANGED,
+    memory_changed=CHANGED,
+    mask_ignored=CHANGED,
+    wrong_depth="With depth={depth}, {calls} of the given layers ran.",
+    layers_shared="One layer runs at every depth. Call `layer()` once for each.",
+    unregistered_layers="The optimizer will not find your layers. Are they in a plain list, or made in forward?",
+    wrong_maps="Result {number} is not a list of each layer's weights, in order.",
+)
 
 
 class _Stack(nn.Module):
@@ -55,46 +67,26 @@ def _positions(length: int, width: int) -> Tensor:
     return models.sinusoids(length, width, base=7)
 
 
-def _check_positions(trial: Trial, x: Tensor, first_input: Tensor) -> None:
+def _check_arguments(trial: Trial, layers: list[Call], x: Tensor, others: dict[str, Tensor]) -> None:
     table = _positions(*x.shape[1:])
-    if not difference(x, first_input):
-        trial.wrong(
-            "positions_dropped", "The first layer gets x unchanged. Where is the positional encoding?"
-        )
-    elif not difference(x + table, first_input):
-        trial.warn(
-            "whole_table", "You add the whole positional encoding. Our recipe is tuned for half of it."
-        )
-    elif difference(x + table / 2, first_input):
-        trial.wrong(
-            "wrong_positions", "The first layer's input is not x plus half of `positions(length, width)`."
-        )
-
-
-def _check_arguments(trial: Trial, layers: list[Call], others: dict[str, Tensor]) -> None:
+    first_input = layers[0].arguments[0]
+    key = first(
+        positions_dropped=not difference(x, first_input),
+        whole_table=not difference(x + table, first_input),
+        wrong_positions=difference(x + table / 2, first_input),
+    )
+    FEEDBACK.report(trial, key)
     for previous, call in pairwise(layers):
         if not difference(previous.arguments[0], call.arguments[0]):
-            trial.wrong("layers_not_chained", "Every layer gets the same x, so only the last one counts.")
+            FEEDBACK.report(trial, "layers_not_chained")
         elif difference(previous.results[0], call.arguments[0]):
-            trial.wrong(
-                "step_between_layers",
-                "Something changes x between two layers. The positional encoding is added once, and each layer has "
-                "its own residual sums and norms.",
-            )
+            FEEDBACK.report(trial, "step_between_layers")
     for call in layers:
         for given, (name, wanted) in zip(call.arguments[1:], others.items(), strict=True):
             if difference(wanted, given):
                 is_swapped = not all(difference(other, given) for other in others.values())
-                tag = (
-                    "memory_changed"
-                    if name == "memory"
-                    else "masks_swapped"
-                    if is_swapped
-                    else "mask_ignored"
-                )
-                trial.wrong(
-                    tag, f"A layer does not get your `{name}` unchanged, as the argument of that name."
-                )
+                key = first(memory_changed=name == "memory", masks_swapped=is_swapped)
+                FEEDBACK.report(trial, key or "mask_ignored", name=name)
 
 
 def _check_stack(trial: Trial, spy: type[Spy], depth: int, x: Tensor, others: dict[str, Tensor]) -> None:
@@ -102,26 +94,20 @@ def _check_stack(trial: Trial, spy: type[Spy], depth: int, x: Tensor, others: di
     norms: list[Call] = []
     module = trial.build(WIDTH, depth, lambda: spy(layers), lambda width: Spy(norms, width), _positions)
     result = trial.call(module, x, *others.values())
-    if not isinstance(result, tuple | list) or len(result) != (2 if spy is EncoderLayerSpy else 3):
-        raise Failure(
-            "wrong_return", f"It returned {describe(result)}. The exercise asks for a {trial.signature}."
-        )
+    if not isinstance(result, tuple | list) or len(result) != 2 + ("memory" in others):
+        raise wrong_return(result, trial.signature.split("-> ")[1])
     (output,) = probes.tensors(result[0], "the output")
     if len(layers) != depth:
-        raise Failure("wrong_depth", f"With depth={depth}, {len(layers)} of the given layers ran.")
+        raise FEEDBACK.failure("wrong_depth", depth=depth, calls=len(layers))
     if len({id(call.module.linear.weight) for call in layers}) < depth:
-        trial.wrong("layers_shared", "One layer runs at every depth. Call `layer()` once for each.")
+        FEEDBACK.report(trial, "layers_shared")
     if not {call.module for call in layers + norms} <= set(module.modules()):
-        trial.wrong(
-            "unregistered_layers",
-            "The optimizer will not find your layers. Are they in a plain list, or made in forward?",
-        )
-    _check_positions(trial, x, layers[0].arguments[0])
-    _check_arguments(trial, layers, others)
-    check_final_norm(trial, output, layers[-1].results[0], norms)
+        FEEDBACK.report(trial, "unregistered_layers")
+    _check_arguments(trial, layers, x, others)
+    spies.check_final_norm(trial, output, layers[-1].results[0], norms)
     for index, maps in enumerate(result[1:], 1):
         if difference([call.results[index] for call in layers], maps):
-            trial.wrong("wrong_maps", f"Result {index + 1} is not a list of each layer's weights, in order.")
+            FEEDBACK.report(trial, "wrong_maps", number=index + 1)
     if not trial.mistaken:
         probes.check_gradients(trial, module, lambda x: trial.call(module, x, *others.values())[:1], {"x": x})
 
@@ -129,23 +115,18 @@ def _check_stack(trial: Trial, spy: type[Spy], depth: int, x: Tensor, others: di
 def _probe_encoder(trial: Trial) -> None:
     for depth, length in ((3, LENGTH), (1, 9)):
         x = trial.randn(BATCH, length, WIDTH)
-        _check_stack(trial, EncoderLayerSpy, depth, x, {"mask": padding_mask([length - 2, length])})
+        _check_stack(trial, spies.EncoderLayerSpy, depth, x, {"mask": padding_mask([length - 2, length])})
 
 
 def _probe_decoder(trial: Trial) -> None:
     for depth, length in ((3, LENGTH), (1, 1)):
         masks = {"self_mask": models.causal_mask(length), "memory_mask": padding_mask([SOURCE - 2, SOURCE])}
         others = {"memory": trial.randn(BATCH, SOURCE, WIDTH)} | masks
-        _check_stack(trial, DecoderLayerSpy, depth, trial.randn(BATCH, length, WIDTH), others)
+        _check_stack(trial, spies.DecoderLayerSpy, depth, trial.randn(BATCH, length, WIDTH), others)
 
 
-CLASS = "class (width, depth, layer, norm, positions) with forward"
-ENCODER = Exercise(
-    "transformer-encoder", f"{CLASS}(x, mask) -> x and a list of maps", Encoder, _probe_encoder
-)
-DECODER = Exercise(
-    "transformer-decoder",
-    f"{CLASS}(x, memory, self_mask, memory_mask) -> x and two lists of maps",
-    Decoder,
-    _probe_decoder,
-)
+BUILT = "class (width, depth, layer, norm, positions) with forward"
+ENCODES = "(x, mask) -> x and a list of maps"
+DECODES = "(x, memory, self_mask, memory_mask) -> x and two lists of maps"
+ENCODER = Exercise("transformer-encoder", BUILT + ENCODES, Encoder, _probe_encoder)
+DECODER = Exercise("transformer-decoder", BUILT + DECODES, Decoder, _probe_decoder)

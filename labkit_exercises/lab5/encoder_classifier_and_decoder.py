@@ -9,7 +9,7 @@ from labkit import data, models
 from labkit.checks import Exercise, Failure, Trial, close, difference, probes
 from labkit.checks.arguments import describe
 from labkit.models.network import Network
-from labkit_exercises.shared.batches import check_edge, one_tensor
+from labkit_exercises.shared.batches import check_edge, one_tensor, reaches
 from labkit_exercises.shared.masks import broadcast_mask
 
 WORDS, WIDTH, CLASSES, SMOOTHING = 13, 7, 4, 0.3
@@ -105,7 +105,7 @@ def _check_logits(trial: Trial, module: nn.Module, body: _BodySpy, ids: Tensor, 
         raise Failure("softmax_before_ce", "You return probabilities. The loss applies its own softmax.")
     if not close(logits.log_softmax(-1), expected.log_softmax(-1)):
         raise Failure("wrong_values", "Your logits are not what the last module gives for the body's states.")
-    if probes.gradients(trial, logits, [body.embedding.weight])[0] is None:
+    if not reaches(trial, logits, body.embedding.weight):
         raise Failure("no_gradient", f"No gradient flows back to the body. {probes.DETACHED}")
 
 
@@ -173,9 +173,8 @@ def _probe_decoder(trial: Trial) -> None:
     ids = stream[:, :5]
     logits = output(body(ids)[0])
     targets = logits[:, :, 1:].argmax(2) + 1
-    plain, smoothed = (
-        models.cross_entropy(logits.flatten(0, 1), targets.flatten(), s) for s in (0, SMOOTHING)
-    )
+    plain = models.cross_entropy(logits.flatten(0, 1), targets.flatten())
+    smoothed = models.cross_entropy(logits.flatten(0, 1), targets.flatten(), SMOOTHING)
     total = _total_loss(trial, module, ids, targets)
     if close(total, smoothed.total):
         raise Failure(

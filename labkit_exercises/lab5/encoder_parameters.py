@@ -23,9 +23,6 @@ MISTAKES = [
     Mistake("one_layer", lambda V, T, d, F, _: _count(V, T, d, F, 1), "You count only one of the layers."),
 ]
 CASES = [(7, 3, 2, 5, 1), (101, 32, 16, 23, 3)]
-PARAMETERS = Exercise(
-    "encoder-parameters",
-    "function (V, T, d, F, L) -> a number",
-    encoder_parameters,
-    Cases(CASES, MISTAKES, returns="the count", show="V={}, T={}, d={}, F={}, L={}".format),
-)
+SIGNATURE = "function (V, T, d, F, L) -> a number"
+PROBE = Cases(CASES, MISTAKES, returns="the count", show="V={}, T={}, d={}, F={}, L={}".format)
+PARAMETERS = Exercise("encoder-parameters", SIGNATURE, encoder_parameters, PROBE)

@@ -54,9 +54,5 @@ def _probe(trial: Trial) -> None:
         trial.off_spec("argument_ignored", "Changing `hidden` does not change the number of weights.")
 
 
-MEAN = Exercise(
-    "mean-head",
-    "class (width, hidden, n_classes) with forward(states (B,T,width), mask (B,T)) -> (B,n_classes)",
-    MeanHead,
-    _probe,
-)
+SIGNATURE = "class (width, hidden, n_classes) with forward(states (B,T,width), mask (B,T)) -> (B,n_classes)"
+MEAN = Exercise("mean-head", SIGNATURE, MeanHead, _probe)

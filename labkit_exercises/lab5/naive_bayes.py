@@ -6,10 +6,21 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from labkit.checks import Cases, Exercise, Mistake
+from labkit.checks import Cases, Exercise
+from labkit_exercises.shared.feedback import Feedback
 
 Rows = Sequence[tuple[list[int], int]]
 Texts = Sequence[list[int]]
+
+FEEDBACK = Feedback(
+    off_spec=["prior_added"],
+    smoothing_denominator="A class's probabilities do not sum to 1. How much did the smoothing add to its total count?",
+    normalised_over_classes="Your probabilities sum to 1 over the classes. They should do so over the words.",
+    repeats_lost="A word that occurs twice in a sentence counts once. Note that `x[ids] += 1` adds only once.",
+    not_logs="You return the product, which underflows to 0.",
+    argument_ignored="You add 1, whatever `extra` is.",
+    prior_added="You favour the classes with more rows. Here the prior over the classes is uniform.",
+)
 
 
 def naive_bayes(rows: Rows, texts: Texts, n_classes: int, vocabulary_size: int, extra: float) -> Tensor:
@@ -45,34 +56,14 @@ WRONG_TOTALS = [
     lambda counts, extra: counts.sum(1, keepdim=True) + extra,
     lambda counts, extra: (counts + 1).sum(1, keepdim=True),
 ]
-DENOMINATOR = "A class's probabilities do not sum to 1. How much did the smoothing add to its total count?"
-REPEATS = "A word that occurs twice in a sentence counts once. Note that `x[ids] += 1` adds only once."
-MISTAKES = [
-    *(Mistake("smoothing_denominator", partial(_score, total=total), DENOMINATOR) for total in WRONG_TOTALS),
-    Mistake(
-        "normalised_over_classes",
-        partial(_score, total=lambda counts, extra: (counts + extra).sum(0)),
-        "Your probabilities sum to 1 over the classes. They should do so over the words.",
-    ),
-    Mistake("repeats_lost", partial(_score, repeats=(False, True)), REPEATS),
-    Mistake("repeats_lost", partial(_score, repeats=(True, False)), REPEATS),
-    Mistake("repeats_lost", partial(_score, repeats=(False, False)), REPEATS),
-    Mistake("not_logs", lambda *case: _score(*case).exp(), "You return the product, which underflows to 0."),
-    Mistake(
-        "argument_ignored",
-        lambda rows, texts, n, size, _: _score(rows, texts, n, size, 1),
-        "You add 1, whatever `extra` is.",
-    ),
-    Mistake(
-        "prior_added",
-        lambda *case: _score(*case) + LOG_PRIOR,
-        "You favour the classes with more rows. Here the prior over the classes is uniform.",
-        "off-spec",
-    ),
-]
-BAYES = Exercise(
-    "naive-bayes",
-    "function (rows, texts, n_classes, vocabulary_size, extra) -> (len(texts), n_classes)",
-    naive_bayes,
-    Cases([(ROWS, TEXTS, 3, 7, 1.0), (ROWS, TEXTS, 3, 9, 0.3)], MISTAKES),
+MISTAKES = FEEDBACK.mistakes(
+    smoothing_denominator=[partial(_score, total=total) for total in WRONG_TOTALS],
+    normalised_over_classes=partial(_score, total=lambda counts, extra: (counts + extra).sum(0)),
+    repeats_lost=[partial(_score, repeats=pair) for pair in ((False, True), (True, False), (False, False))],
+    not_logs=lambda *case: _score(*case).exp(),
+    argument_ignored=lambda rows, texts, n, size, _: _score(rows, texts, n, size, 1),
+    prior_added=lambda *case: _score(*case) + LOG_PRIOR,
 )
+SIGNATURE = "function (rows, texts, n_classes, vocabulary_size, extra) -> (len(texts), n_classes)"
+PROBE = Cases([(ROWS, TEXTS, 3, 7, 1.0), (ROWS, TEXTS, 3, 9, 0.3)], MISTAKES)
+BAYES = Exercise("naive-bayes", SIGNATURE, naive_bayes, PROBE)

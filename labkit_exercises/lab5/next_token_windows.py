@@ -24,9 +24,5 @@ MISTAKES = [
 ]
 IDS = [5, 9, 6, 12, 7, 8, 13, 10, 11]
 CASES = [(IDS[:4], 2, 1), (IDS[:7], 3, 3), (IDS, 3, 2), (IDS[:3], 3, 1)]
-WINDOWS = Exercise(
-    "next-token-windows",
-    "function (ids, block, stride) -> a list of (inputs, targets)",
-    windows,
-    Cases(CASES, MISTAKES),
-)
+SIGNATURE = "function (ids, block, stride) -> a list of (inputs, targets)"
+WINDOWS = Exercise("next-token-windows", SIGNATURE, windows, Cases(CASES, MISTAKES))

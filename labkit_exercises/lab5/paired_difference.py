@@ -3,7 +3,16 @@
 import statistics
 from collections.abc import Sequence
 
-from labkit.checks import Cases, Exercise, Mistake
+from labkit.checks import Cases, Exercise
+from labkit_exercises.shared.feedback import Feedback
+
+FEEDBACK = Feedback(
+    wrong_sign="You compute b minus a, not a minus b.",
+    not_paired="Your standard error comes from each list's own variance. Subtract seed by seed first.",
+    deviation_not_error="That is the standard deviation of one difference. The mean of several varies less.",
+    population_deviation="Your variance divides by n, as NumPy's does by default. What does the sample variance "
+    "divide by?",
+)
 
 
 def paired_difference(a: Sequence[float], b: Sequence[float]) -> tuple[float, float]:
@@ -11,33 +20,13 @@ def paired_difference(a: Sequence[float], b: Sequence[float]) -> tuple[float, fl
     return statistics.fmean(differences), (statistics.variance(differences) / len(differences)) ** 0.5
 
 
-def _with_error_times(factor: float, a: Sequence[float], b: Sequence[float]) -> tuple[float, float]:
-    mean, error = paired_difference(a, b)
-    return mean, error * factor
-
-
-MISTAKES = [
-    Mistake("wrong_sign", lambda a, b: paired_difference(b, a), "You compute b minus a, not a minus b."),
-    Mistake(
-        "not_paired",
-        lambda a, b: (0, ((statistics.variance(a) + statistics.variance(b)) / len(a)) ** 0.5),
-        "Your standard error comes from each list's own variance. Subtract seed by seed first.",
-    ),
-    Mistake(
-        "deviation_not_error",
-        lambda a, b: _with_error_times(len(a) ** 0.5, a, b),
-        "That is the standard deviation of one difference. The mean of several varies less.",
-    ),
-    Mistake(
-        "population_deviation",
-        lambda a, b: _with_error_times((1 - 1 / len(a)) ** 0.5, a, b),
-        "Your variance divides by n, as NumPy's does by default. What does the sample variance divide by?",
-    ),
-]
-CASES = [([11.0, 22.0, 36.0], [10.0, 20.0, 30.0]), ([3.5, 1.0, 8.0, 2.0, 4.0], [4.0, 3.0, 7.5, 6.0, 4.5])]
-PAIRED = Exercise(
-    "paired-difference",
-    "function (a, b) -> mean, standard error",
-    paired_difference,
-    Cases(CASES, MISTAKES, returns=["the mean", "the standard error"]),
+MISTAKES = FEEDBACK.mistakes(
+    wrong_sign=lambda a, b: paired_difference(b, a),
+    not_paired=lambda a, b: (None, ((statistics.variance(a) + statistics.variance(b)) / len(a)) ** 0.5),
+    deviation_not_error=lambda a, b: (None, paired_difference(a, b)[1] * len(a) ** 0.5),
+    population_deviation=lambda a, b: (None, paired_difference(a, b)[1] * (1 - 1 / len(a)) ** 0.5),
 )
+CASES = [([11.0, 22.0, 36.0], [10.0, 20.0, 30.0]), ([3.5, 1.0, 8.0, 2.0, 4.0], [4.0, 3.0, 7.5, 6.0, 4.5])]
+
+PROBE = Cases(CASES, MISTAKES, returns=["the mean", "the standard error"])
+PAIRED = Exercise("paired-difference", "function (a, b) -> mean, standard error", paired_difference, PROBE)

@@ -5,11 +5,20 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from labkit.checks import Exercise, Failure, Trial, probes
-from labkit_exercises.shared.feedback import wrong_return
+from labkit.checks import Exercise, Trial, probes
+from labkit_exercises.shared.feedback import Feedback, first, wrong_return
 
 PROBABILITIES = (0.6, 0.25, 0.1, 0.05)
 PROMPT, BLOCK, DRAWS = [3, 1], 3, 300
+
+FEEDBACK = Feedback(
+    not_cropped="The model was given more than `block` tokens, so it has too few positions.",
+    wrong_context="The model does not get the latest `block` tokens, new ones included.",
+    wrong_position="Your tokens do not follow the model's logits at the last position.",
+    greedy=f"In {DRAWS} steps you always took the likeliest token. Sample one instead.",
+    wrong_temperature="At a temperature of {temperature}, the likeliest token should come {expected:.0%} of the time, "
+    "but came {share:.0%}. What is divided by the temperature, and is that before the one softmax?",
+)
 
 
 def generate(
@@ -47,36 +56,21 @@ def _generate(trial: Trial, model: nn.Module, length: int, temperature: float) -
 def _probe(trial: Trial) -> None:
     deterministic = _CountingModel(40)
     ids = _generate(trial, deterministic, 5, 1.0).tolist()
-    if any(len(context) > BLOCK for context in deterministic.contexts):
-        raise Failure(
-            "not_cropped", "The model was given more than `block` tokens, so it has too few positions."
-        )
     if deterministic.contexts != [ids[:end][-BLOCK:] for end in range(len(PROMPT), len(ids))]:
-        raise Failure("wrong_context", "The model does not get the latest `block` tokens, new ones included.")
+        is_too_long = any(len(context) > BLOCK for context in deterministic.contexts)
+        raise FEEDBACK.failure("not_cropped" if is_too_long else "wrong_context")
     for temperature in (0.4, 20.0):
         steps = _generate(trial, _CountingModel(1), DRAWS, temperature)[1:].diff() % len(PROBABILITIES)
         share = (steps == 1).float().mean().item()
         expected = (torch.tensor(PROBABILITIES).log() / temperature).softmax(0)[0].item()
         standard_error = (expected * (1 - expected) / DRAWS) ** 0.5
-        if ids != [3, 1, 2, 3, 0, 1, 2] and share < 0.3:
-            raise Failure(
-                "wrong_position", "Your tokens do not follow the model's logits at the last position."
-            )
-        if share == 1:
-            raise Failure(
-                "greedy", f"In {DRAWS} steps you always took the likeliest token. Sample one instead."
-            )
-        if abs(share - expected) > 5 * standard_error:
-            raise Failure(
-                "wrong_temperature",
-                f"At a temperature of {temperature}, the likeliest token should come {expected:.0%} of the time, but "
-                f"came {share:.0%}. What is divided by the temperature, and is that before the one softmax?",
-            )
+        key = first(
+            wrong_position=ids != [3, 1, 2, 3, 0, 1, 2] and share < 0.3,
+            greedy=share == 1,
+            wrong_temperature=abs(share - expected) > 5 * standard_error,
+        )
+        FEEDBACK.stop(key, temperature=temperature, expected=expected, share=share)
 
 
-SAMPLING = Exercise(
-    "temperature-sampling",
-    "function (model, ids (1,T), length, block, temperature) -> (1,T+length)",
-    generate,
-    _probe,
-)
+SIGNATURE = "function (model, ids (1,T), length, block, temperature) -> (1,T+length)"
+SAMPLING = Exercise("temperature-sampling", SIGNATURE, generate, _probe)

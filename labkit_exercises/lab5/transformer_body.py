@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from labkit.checks import Exercise, Failure, Trial, difference, probes
+from labkit_exercises.shared.batches import reaches
 from labkit_exercises.shared.feedback import wrong_return
 from labkit_exercises.shared.layer_spies import WIDTH, Call, EncoderLayerSpy, Spy, check_final_norm
 from labkit_exercises.shared.masks import padding_mask
@@ -59,7 +60,7 @@ def _check_depth(trial: Trial, layers: int, ids: Tensor, mask: Tensor) -> None:
         raise Failure("wrong_maps", "Your second result is not a list of each block's weights, in order.")
     if difference(maps, trial.call(module, ids, mask)[1]):
         raise Failure("wrong_maps", "Your list of weights grows with each call. Where do you create it?")
-    if probes.gradients(trial, states, [inputs.weight])[0] is None:
+    if not reaches(trial, states, inputs.weight):
         raise Failure("no_gradient", f"No gradient flows back to the inputs. {probes.DETACHED}")
 
 
@@ -69,9 +70,5 @@ def _probe(trial: Trial) -> None:
         _check_depth(trial, layers, ids, padding_mask([5, 2, 4]))
 
 
-BODY = Exercise(
-    "transformer-body",
-    "class (inputs, block, layers, norm) with forward(ids, mask) -> states, a list of weights",
-    Body,
-    _probe,
-)
+SIGNATURE = "class (inputs, block, layers, norm) with forward(ids, mask) -> states, a list of weights"
+BODY = Exercise("transformer-body", SIGNATURE, Body, _probe)

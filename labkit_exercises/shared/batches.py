@@ -70,3 +70,8 @@ def check_small_batches(trial: Trial, run: probes.Run, inputs: Sequence[Tensor])
 def are_probabilities(logits: Tensor, axis: int = -1) -> bool:
     """Return whether the values are what a softmax over this axis would give."""
     return bool((logits >= 0).all()) and close(logits.sum(axis), 1.0, 1e-5)
+
+
+def reaches(trial: Trial, output: Tensor, *sources: Tensor) -> bool:
+    """Return whether a gradient flows from the output back to every one of the sources."""
+    return all(gradient is not None for gradient in probes.gradients(trial, output, sources))

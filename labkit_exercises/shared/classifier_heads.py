@@ -1,17 +1,17 @@
 """Probes for any head that turns a hidden state for each token into a logit for each class."""
 
-import torch
 from torch import Tensor, nn
 
 from labkit.checks import Trial, close, probes
 from labkit_exercises.shared import batches
+from labkit_exercises.shared.masks import real_tokens
 
 WIDTH, CLASSES, LENGTHS = 7, 3, (6, 2, 4, 1, 5)
 
 
 def random_batch(trial: Trial, lengths: tuple[int, ...] = LENGTHS) -> tuple[Tensor, Tensor]:
     """Return random hidden states for texts of these lengths, and their padding mask."""
-    mask = torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+    mask = real_tokens(lengths)
     return trial.randn(*mask.shape, WIDTH), mask
 
 

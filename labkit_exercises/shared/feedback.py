@@ -60,10 +60,9 @@ class Feedback:
         mistakes = []
         for key, entry in formulas.items():
             tag, text = self.finding(key, seen)
+            its_level = level or self.levels.get(key, "wrong")
             for formula in entry if isinstance(entry, list) else [entry]:
-                mistakes.append(
-                    Mistake(tag, _as_function(formula), text, level or self.levels.get(key, "wrong"))
-                )
+                mistakes.append(Mistake(tag, _as_function(formula), text, its_level))
         return mistakes
 
 

@@ -12,9 +12,14 @@ from labkit.checks.arguments import describe
 HEADS = 6
 
 
+def real_tokens(lengths: Sequence[int]) -> Tensor:
+    """Return a mask of shape (batch, position) that is True at the real tokens of each sentence."""
+    return torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]
+
+
 def padding_mask(lengths: Sequence[int]) -> Tensor:
-    """Return a mask of shape (batch, 1, 1, key) that is True at the real tokens of each sentence."""
-    return (torch.arange(max(lengths)) < torch.tensor(lengths)[:, None])[:, None, None]
+    """Return `real_tokens` as an attention mask, of shape (batch, 1, 1, key)."""
+    return real_tokens(lengths)[:, None, None]
 
 
 def broadcast_mask(trial: Trial, mask: Any, ids: Tensor, queries: int = 0) -> Tensor:

@@ -12,9 +12,21 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from labkit.checks import Failure, Trial, close
+from labkit.checks import Trial, close
+from labkit_exercises.shared.feedback import Feedback, first
 
 PRODUCTS = {"linear", "matmul", "__matmul__", "mm", "bmm", "addmm", "einsum"}
+
+FEEDBACK = Feedback(
+    off_spec=["norm_on_branch"],
+    no_gradient="No gradient flows back from the output. Look for .detach() or .data.",
+    residual_path="In one residual sum, the sublayer's output counts {ratio:g} times as much as x. Add the two as "
+    "they are, with no minus sign and no factor.",
+    residual_path__stream="Your layer multiplies the whole residual stream by {ratio:g}.",
+    relu_after_ffn="Your feed-forward network never adds a negative number. Where is its ReLU?",
+    norm_on_branch="You normalize a sublayer's output, so it can never learn to add little.",
+    residual_path__last="The feed-forward network's output is not simply added to x.",
+)
 
 
 class Product(NamedTuple):
@@ -69,7 +81,7 @@ def _trace(trial: Trial, run: Callable[[Tensor], Tensor], x: Tensor) -> tuple[_C
     with _CutAtProducts(x.clone().requires_grad_()) as trace:
         output = run(trace.x)
     if not output.requires_grad:
-        raise Failure("no_gradient", "No gradient flows back from the output. Look for .detach() or .data.")
+        raise FEEDBACK.failure("no_gradient")
     return trace, output, trial.randn(*output.shape)
 
 
@@ -81,40 +93,29 @@ def check_residual_sums(trial: Trial, run: Callable[[Tensor], Tensor], x: Tensor
     streams = _gradients(output, grad_output, trace.sublayer_inputs)
     for product in trace.products:
         for gradient in _gradients(output, grad_output, [product.result]):
-            ratios = {_ratio(gradient, stream) for stream in streams} - {None, 1}
-            if ratios:
-                raise Failure(
-                    "residual_path",
-                    f"In one residual sum, the sublayer's output counts {ratios.pop():g} times as much as x. "
-                    "Add the two as they are, with no minus sign and no factor.",
-                )
+            if ratios := {_ratio(gradient, stream) for stream in streams} - {None, 1}:
+                raise FEEDBACK.failure("residual_path", ratio=ratios.pop())
             if product is trace.products[-1]:
                 _check_last_sum(trial, product, gradient, _gradients(output, grad_output, product.earlier))
     for gradient in _gradients(output, grad_output, [trace.x]):
         if (ratio := _ratio(gradient, grad_output.flatten())) not in (None, 1):
-            trial.wrong("residual_path", f"Your layer multiplies the whole residual stream by {ratio:g}.")
+            FEEDBACK.report(trial, "residual_path__stream", ratio=ratio)
 
 
 def _check_last_sum(trial: Trial, product: Product, gradient: Tensor, earlier: list[Tensor]) -> None:
     """The feed-forward network's output must receive the same gradient as some tensor that came before it."""
-    if any(close(gradient, other) for other in earlier):
-        return
-    if not gradient[product.result.flatten() < 0].any():
-        trial.wrong(
-            "relu_after_ffn", "Your feed-forward network never adds a negative number. Where is its ReLU?"
+    if not any(close(gradient, other) for other in earlier):
+        key = first(
+            relu_after_ffn=not gradient[product.result.flatten() < 0].any(),
+            norm_on_branch=close((gradient.view_as(product.result) * product.result).sum(-1), 0, 1e-2),
         )
-    elif close((gradient.view_as(product.result) * product.result).sum(-1), 0, 1e-2):
-        trial.off_spec(
-            "norm_on_branch", "You normalize a sublayer's output, so it can never learn to add little."
-        )
-    else:
-        trial.wrong("residual_path", "The feed-forward network's output is not simply added to x.")
+        FEEDBACK.report(trial, key or "residual_path__last")
 
 
 def returns_last_product(trial: Trial, run: Callable[[Tensor], Tensor], x: Tensor) -> bool:
     """Return whether a sublayer's output is its last matrix product, with nothing but a bias applied after it."""
     trace, output, grad_output = _trace(trial, run, x)
-    results = [product.result for product in trace.products[-1:]]
-    return not results or any(
-        close(gradient, grad_output.flatten()) for gradient in _gradients(output, grad_output, results)
-    )
+    if not trace.products:
+        return True
+    gradients = _gradients(output, grad_output, [trace.products[-1].result])
+    return any(close(gradient, grad_output.flatten()) for gradient in gradients)

@@ -3,24 +3,40 @@
 Each part is recognized by what it does, so it may have any name.
 """
 
-from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from itertools import combinations
+from contextlib import ExitStack, suppress
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from labkit.checks import Trial, close, probes, weights
+from labkit_exercises.shared.feedback import Feedback, first
 from labkit_exercises.shared.residual_sums import check_residual_sums
 
-NO_RESIDUAL_PATH = (
-    "The output is not the input plus each sublayer's output, in either order of norm and sum. Follow x "
-    "through your forward: is every output added, and to the x from before the norm?"
-)
 NORMALIZING = ("layer_norm", "rms_norm", "batch_norm", "mean", "std", "var", "var_mean", "std_mean", "rsqrt")
 Layer = Callable[[Tensor], Tensor]
+
+FEEDBACK = Feedback(
+    off_spec=["mixed_norm", "norm_on_branch"],
+    residual_path="The output is not the input plus each sublayer's output, in either order of norm and sum. Follow x "
+    "through your forward: is every output added, and to the x from before the norm?",
+    double_residual="Your {name} adds its input to its output, and the layer then adds it again. Each sublayer needs "
+    "one sum and one norm: inside it or around it, not both.",
+    no_feed_forward="Your feed-forward network never affects the output. Is its result added?",
+    sublayer_twice="Your {name} is applied again to its own output.",
+    no_norm="Nothing is normalized, so the sums grow with every layer.",
+    norm_unused="Your layer has {count} sublayers, but a learned norm for only {norms} of them.",
+    norm_unused__bypassed="You normalize x, but then give a sublayer the x from before the norm.",
+    norm_unused__dropped="One norm's output reaches no sublayer. Does each read its own norm's copy of x?",
+    mixed_norm="One sublayer is normalized before it runs, and another after its sum. Choose one order.",
+    norm_on_branch="You normalize each sublayer's output, so it can never learn to add little.",
+    relu_after_ffn="The feed-forward network never adds a negative number. Where does its ReLU belong?",
+    double_residual__sum="A sublayer's input is added to its output twice.",
+    norm_shared="One layer norm runs twice, so two places share its weights. Each needs its own.",
+    attention_shared="One attention runs twice, so two places share its weights. Each needs its own.",
+)
 
 
 class Call(NamedTuple):
@@ -31,26 +47,20 @@ class Call(NamedTuple):
     result: Tensor  # the first, if there are several
 
 
-def _first(result: Any) -> Any:
-    return result[0] if isinstance(result, tuple | list) and result else result
-
-
 def _calls(module: nn.Module, run: Layer, x: Tensor) -> list[Call]:
     """Return each call of a submodule whose result has x's shape, in the order in which they finish."""
     calls: list[Call] = []
 
     def record(part: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         given = [value.detach().clone() for value in (*args, *kwargs.values()) if torch.is_tensor(value)]
-        if given and torch.is_tensor(_first(result)) and _first(result).shape == x.shape:
-            calls.append(Call(part, given, _first(result).detach().clone()))
+        output = result[0] if isinstance(result, tuple | list) and result else result
+        if given and torch.is_tensor(output) and output.shape == x.shape:
+            calls.append(Call(part, given, output.detach().clone()))
 
-    parts = [part for part in weights.layers(module) if part is not module]
-    hooks = [part.register_forward_hook(record, with_kwargs=True) for part in parts]
-    try:
+    with ExitStack() as hooks:
+        for part in weights.layers(module)[1:]:
+            hooks.enter_context(part.register_forward_hook(record, with_kwargs=True))
         run(x)
-    finally:
-        for hook in hooks:
-            hook.remove()
     return calls
 
 
@@ -69,10 +79,9 @@ def _is_norm(call: Call) -> bool:
 def _is_attention(call: Call, d_ff: int) -> bool:
     """An attention has more than one projection, and no matrix of the feed-forward network's size."""
     matrices = _matrices(call.part)
-    is_plain = isinstance(call.part, nn.Linear) or any(
-        d_ff in p.shape or 2 * d_ff in p.shape for p in matrices
-    )
-    return not is_plain and sum(p.numel() for p in matrices) > call.result.size(-1) ** 2
+    if isinstance(call.part, nn.Linear) or any(d_ff in p.shape or 2 * d_ff in p.shape for p in matrices):
+        return False
+    return sum(p.numel() for p in matrices) > call.result.size(-1) ** 2
 
 
 def _innermost(calls: list[Call]) -> list[Call]:
@@ -88,24 +97,9 @@ def _innermost(calls: list[Call]) -> list[Call]:
 
 def _has_inline_norm(module: nn.Module, calls: list[Call]) -> bool:
     """Return whether a module that is neither a norm nor a linear layer holds a vector that may be a gain."""
-    others = [module, *(call.part for call in calls if not _is_norm(call))]
-    return any(
-        not weights.is_matrix(p)
-        for part in others
-        if not isinstance(part, nn.Linear)
-        for p in part.parameters(recurse=False)
-    )
-
-
-def _check_sublayer_inputs(trial: Trial, norms: list[Call], sublayers: list[Call]) -> None:
-    """In a pre-norm layer, each sublayer must read its own normalized copy of the residual stream."""
-    given = [arg for call in sublayers for arg in call.args if arg.shape == call.result.shape]
-    if any(close(arg, norm.args[0]) for arg in given for norm in norms):
-        trial.wrong("norm_unused", "You normalize x, but then give a sublayer the x from before the norm.")
-    elif any(not any(close(arg, norm.result) for arg in given) for norm in norms[:-1]):
-        trial.wrong(
-            "norm_unused", "One norm's output reaches no sublayer. Does each read its own norm's copy of x?"
-        )
+    parts = [module, *(call.part for call in calls if not _is_norm(call))]
+    own = [p for part in parts if not isinstance(part, nn.Linear) for p in part.parameters(recurse=False)]
+    return not all(map(weights.is_matrix, own))
 
 
 def _sublayers_with_sums(trial: Trial, module: nn.Module, run: Layer, x: Tensor) -> list[nn.Module]:
@@ -123,7 +117,7 @@ def _sublayers_with_sums(trial: Trial, module: nn.Module, run: Layer, x: Tensor)
 
     with weights.filled(module, 0, 1):
         if not gets_through():
-            trial.wrong("residual_path", NO_RESIDUAL_PATH)
+            FEEDBACK.report(trial, "residual_path")
         with_sums = [
             one.part
             for one, other in zip(_calls(module, run, x), _calls(module, run, swapped), strict=True)
@@ -132,27 +126,20 @@ def _sublayers_with_sums(trial: Trial, module: nn.Module, run: Layer, x: Tensor)
         for part in with_sums:
             with part.register_forward_hook(zero_output):
                 if gets_through():
-                    trial.wrong(
-                        "double_residual",
-                        f"Your {type(part).__name__} adds its input to its output, and the layer then adds it "
-                        "again. Each sublayer needs one sum and one norm: inside it or around it, not both.",
-                    )
+                    FEEDBACK.report(trial, "double_residual", name=type(part).__name__)
     return with_sums
 
 
-def _check_feed_forward_runs_once(
+def _check_feed_forward(
     trial: Trial, module: nn.Module, calls: list[Call], output: Tensor, d_ff: int
 ) -> None:
+    """The feed-forward network must run exactly once."""
     matrices = [p for p in _matrices(module) if d_ff in p.shape]
     if matrices and all(gradient is None for gradient in probes.gradients(trial, output, matrices)):
-        trial.wrong(
-            "no_feed_forward", "Your feed-forward network never affects the output. Is its result added?"
-        )
+        FEEDBACK.report(trial, "no_feed_forward")
     for one, other in combinations(calls, 2):
         if one.part is other.part and _matrices(one.part) and torch.equal(one.result, other.args[0]):
-            trial.wrong(
-                "sublayer_twice", f"Your {type(one.part).__name__} is applied again to its own output."
-            )
+            FEEDBACK.report(trial, "sublayer_twice", name=type(one.part).__name__)
 
 
 def check_wiring(trial: Trial, module: nn.Module, run: Layer, x: Tensor, count: int, d_ff: int) -> None:
@@ -160,59 +147,50 @@ def check_wiring(trial: Trial, module: nn.Module, run: Layer, x: Tensor, count: 
     calls = _calls(module, run, x)
     norms = _innermost([call for call in calls if _is_norm(call)])
     attentions = _innermost([call for call in calls if _is_attention(call, d_ff)])
-    for tag, found, what in (
-        ("norm_shared", norms, "layer norm"),
-        ("attention_shared", attentions, "attention"),
-    ):
-        if max(Counter(call.part for call in found if weights.count(call.part)).values(), default=0) > 1:
-            trial.wrong(tag, f"One {what} runs twice, so two places share its weights. Each needs its own.")
+    for key, found in (("norm_shared", norms), ("attention_shared", attentions)):
+        learned = [call.part for call in found if weights.count(call.part)]
+        if len(set(learned)) < len(learned):
+            FEEDBACK.report(trial, key)
     if not norms and not trial.watch.saw(*NORMALIZING):
-        trial.wrong("no_norm", "Nothing is normalized, so the sums grow with every layer.")
+        FEEDBACK.report(trial, "no_norm")
     with_sums = _sublayers_with_sums(trial, module, run, x)
     if 0 < len(norms) < count and not trial.found("residual_path") and not _has_inline_norm(module, calls):
-        trial.wrong(
-            "norm_unused",
-            f"Your layer has {count} sublayers, but a learned norm for only {len(norms)} of them.",
-        )
+        FEEDBACK.report(trial, "norm_unused", count=count, norms=len(norms))
 
     inside = {layer for call in attentions for layer in weights.layers(call.part)}
-    outside = [part for part in weights.layers(module) if isinstance(part, nn.Linear) and part not in inside]
-    down = [call for call in calls if call.part in outside]
+    down = [call for call in calls if isinstance(call.part, nn.Linear) and call.part not in inside]
     usual = len(attentions) == count - 1 and len(down) == 1 and len(norms) >= count
     is_hidden = inside & {*with_sums, *(call.part for call in norms)}
     if usual and down[0].args[0].size(-1) == d_ff and not is_hidden and not trial.found("double_residual"):
-        parts = {call.part for call in norms}
-        bare = [
-            call for call in calls if _matrices(call.part) and parts.isdisjoint(weights.layers(call.part))
-        ]
-        _check_sums(trial, norms, attentions, bare, down[0], x, run(x))
+        _check_sums(trial, calls, norms, [call.result for call in attentions + down], x, run(x))
     if not trial.mistaken:
-        _check_feed_forward_runs_once(trial, module, calls, run(x), d_ff)
+        _check_feed_forward(trial, module, calls, run(x), d_ff)
     check_residual_sums(trial, run, x)
 
 
+def _check_sublayer_inputs(trial: Trial, calls: list[Call], norms: list[Call], count: int) -> None:
+    """In a pre-norm layer, each of the `count` sublayers must read its own normalized copy of the stream."""
+    parts = {norm.part for norm in norms}
+    bare = [call for call in calls if parts.isdisjoint(weights.layers(call.part))]
+    sublayers = [call for call in bare if _matrices(call.part)]
+    given = [arg for call in sublayers for arg in call.args if arg.shape == call.result.shape]
+    if any(close(arg, norm.args[0]) for arg in given for norm in norms[:count]):
+        FEEDBACK.report(trial, "norm_unused__bypassed")
+    elif any(not any(close(arg, norm.result) for arg in given) for norm in norms[: count - 1]):
+        FEEDBACK.report(trial, "norm_unused__dropped")
+
+
 def _check_sums(
-    trial: Trial,
-    norms: list[Call],
-    attentions: list[Call],
-    bare: list[Call],
-    down: Call,
-    x: Tensor,
-    output: Tensor,
+    trial: Trial, calls: list[Call], norms: list[Call], branches: list[Tensor], x: Tensor, output: Tensor
 ) -> None:
-    """Rebuild the output from what the sublayers and norms returned. `bare` holds the calls that contain no norm."""
-    branches = [call.result for call in (*attentions, down)]
+    """Rebuild the output from the norms' results and the sublayers' results, which are `branches`."""
     count = len(branches)
     entering = [call.args[0] for call in norms]
     leaving = [call.result for call in norms]
 
-    def explains(
-        styles: Sequence[str], last: Callable[[Tensor], Tensor] = lambda t: t, again: int = -1
-    ) -> bool:
+    def explains(styles: Sequence[str], branches: list[Tensor] = branches, again: int = -1) -> bool:
         stream = x
         for index, (style, branch) in enumerate(zip(styles, branches, strict=True)):
-            if index == count - 1:
-                branch = last(branch)
             if index == again:
                 branch = branch + stream
             wanted = {"pre": stream, "post": stream + branch, "branch": branch}[style]
@@ -224,26 +202,14 @@ def _check_sums(
         return final or close(output, stream)
 
     pure = [["pre"] * count, ["post"] * count]
-    mixed = [["post" if n >> index & 1 else "pre" for index in range(count)] for n in range(1, 2**count - 1)]
     if explains(pure[0]):
-        _check_sublayer_inputs(trial, norms[:count], bare)
-    elif explains(pure[1]):
-        return
-    elif any(map(explains, mixed)):
-        trial.off_spec(
-            "mixed_norm",
-            "One sublayer is normalized before it runs, and another after its sum. Choose one order.",
+        _check_sublayer_inputs(trial, calls, norms, count)
+    elif not explains(pure[1]):
+        key = first(
+            mixed_norm=any(map(explains, product(("pre", "post"), repeat=count))),
+            norm_on_branch=explains(["branch"] * count),
+            relu_after_ffn=any(explains(styles, [*branches[:-1], branches[-1].relu()]) for styles in pure),
+            double_residual__sum=any(explains(styles, again=n) for styles in pure for n in range(count)),
+            residual_path=not trial.found("norm_shared", "attention_shared"),
         )
-    elif explains(["branch"] * count):
-        trial.off_spec(
-            "norm_on_branch", "You normalize each sublayer's output, so it can never learn to add little."
-        )
-    elif any(explains(styles, last=torch.relu) for styles in pure):
-        trial.wrong(
-            "relu_after_ffn",
-            "The feed-forward network never adds a negative number. Where does its ReLU belong?",
-        )
-    elif any(explains(styles, again=index) for styles in pure for index in range(count)):
-        trial.wrong("double_residual", "A sublayer's input is added to its output twice.")
-    elif not trial.found("norm_shared", "attention_shared"):
-        trial.wrong("residual_path", NO_RESIDUAL_PATH)
+        FEEDBACK.report(trial, key)

@@ -4,7 +4,7 @@ A layout names a tensor's axes with one letter each: Batch, Head, Query, Key, D 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from labkit.checks import probes
 from labkit.checks.trial import Failure, Trial, describe
+from labkit_exercises.shared.attention.messages import FEEDBACK
 
 
 class Size(NamedTuple):
@@ -48,9 +49,10 @@ class AttentionAdapter:
     causal: bool = False
     keys_are_values: bool = False
     output_width: int | None = None
-    output_layout: str = field(default="", init=False)
-    map_layout: str = field(default="", init=False)
-    swapped: bool = field(default=False, init=False)
+    output_layout: str = ""
+    map_layout: str = ""
+    swapped: bool = False
+    """These three are found at the first call."""
 
     def inputs(self, size: Size | None = None) -> tuple[Tensor, Tensor, Tensor]:
         batch, queries, keys = size or self.size
@@ -90,12 +92,14 @@ class AttentionAdapter:
     def _stack_maps(self, result: Any) -> Any:
         maps = result[1] if isinstance(result, tuple | list) and len(result) == 2 else None
         if isinstance(maps, list | tuple) and len({getattr(m, "shape", None) for m in maps} ^ {None}) == 2:
-            self.trial.off_spec(
-                "wrong_return",
-                "Your attention weights are a list. Return one tensor, with an axis for the heads.",
-            )
+            self.report("wrong_return")
             return result[0], torch.stack(list(maps), 1)
         return result
+
+    def report(self, key: str, /, **fields: Any) -> None:
+        """Add a message to the findings. It may quote the student's line of a softmax or a wrong reshape."""
+        lines = {name: self.trial.watch.line(name) for name in ("softmax", "scramble")}
+        FEEDBACK.report(self.trial, key, **lines, **fields)
 
     def attempt(self, size: Size) -> Failure | None:
         return probes.failure_of(self, *self.inputs(size))
@@ -108,9 +112,7 @@ class AttentionAdapter:
     def report_layouts(self, context: str, weights: str) -> None:
         """Report results that could be read but are not in the layouts that the arguments describe."""
         if self.swapped:
-            self.trial.wrong(
-                "swapped_returns", "You return the weights first, but the context should come first."
-            )
+            self.report("swapped_returns")
         words = {"B": "batch", "H": "heads", "Q": "queries", "K": "keys", "D": "features", "1": "1"}
         for name, layout, right, asked in (
             ("context", self.output_layout, self.outputs[0], context),
@@ -118,9 +120,7 @@ class AttentionAdapter:
         ):
             if layout != right and asked:
                 axes = ", ".join(words[letter] for letter in layout)
-                self.trial.wrong(
-                    "wrong_shape", f"The axes of your {name} are ({axes}); the exercise asks for {asked}."
-                )
+                self.report("wrong_shape", name=name, axes=axes, asked=asked)
 
 
 def settle(options: Sequence[AttentionAdapter]) -> tuple[AttentionAdapter, str]:

@@ -51,50 +51,27 @@ def orient(attention: AttentionAdapter) -> None:
 
 
 def check_context(attention: AttentionAdapter, projected: bool) -> None:
-    trial = attention.trial
+    watch = attention.trial.watch
     s = sample(attention)
     if explains(s.weights, s.v, s.context):
         if not projected:
             _check_unprojected(attention, s)
     elif explains(s.weights, s.k, s.context):
-        trial.wrong(
-            "values_ignored", "Your context is a weighted sum of the keys. Which argument should be summed?"
-        )
-    elif trial.watch.saw("scramble"):
-        report_scramble(attention, "Your context is not the sum that your own weights describe.")
-    elif trial.watch.saw("layer_norm") or explains(s.weights, s.v, s.context, s.q):
-        trial.off_spec(
-            "extra_sublayer",
-            "Your output is more than the weighted sum of the values: the queries are added to it, or it is "
-            "normalized. The residual connection and the layer norm belong to the layer around the attention.",
-        )
+        attention.report("values_ignored")
+    elif watch.saw("scramble"):
+        seen = "Your context is not the sum that your own weights describe."
+        attention.report("view_for_transpose", seen=seen)
+    elif watch.saw("layer_norm") or explains(s.weights, s.v, s.context, s.q):
+        attention.report("extra_sublayer")
     else:
-        trial.wrong(
-            "context_mismatch",
-            "Your context is not the sum of the values under the weights that you return. Which tensor multiplies "
-            "the values, over which axis is the sum taken, and is anything applied afterwards?",
-        )
+        attention.report("context_mismatch")
 
 
 def _check_unprojected(attention: AttentionAdapter, s: Samples) -> None:
     expected = s.weights[:, 0] @ s.v
-    if expected.shape == s.context.shape:
-        if close(s.context, expected):
-            return
+    if expected.shape != s.context.shape:
+        attention.report("projected_values")
+    elif not close(s.context, expected):
         factor = (s.context * expected).sum() / expected.square().sum()
-        if close(s.context, factor * expected):
-            text = f"Your context is {factor:.3g} times the weighted sum of the values. Is it averaged or scaled again?"
-            attention.trial.wrong("context_mismatch", text)
-            return
-    attention.trial.off_spec(
-        "projected_values",
-        "Your values pass through a linear layer, as in a Transformer. In this exercise they are summed unchanged.",
-    )
-
-
-def report_scramble(attention: AttentionAdapter, symptom: str) -> None:
-    attention.trial.wrong(
-        "view_for_transpose",
-        f"{symptom} That is what happens when view or reshape is used to swap axes: the shape comes out right, but "
-        f"the numbers keep their old order.{attention.trial.watch.line('scramble')}",
-    )
+        key = "context_mismatch__scaled" if close(s.context, factor * expected) else "projected_values"
+        attention.report(key, factor=factor)

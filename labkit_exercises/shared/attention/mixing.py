@@ -8,19 +8,14 @@ from labkit.checks.probes import same
 from labkit.checks.watch import RESHAPES
 from labkit_exercises.shared.attention import causality
 from labkit_exercises.shared.attention.adapter import AttentionAdapter, Size
-from labkit_exercises.shared.attention.context import check_context, orient, report_scramble
+from labkit_exercises.shared.attention.context import check_context, orient
 from labkit_exercises.shared.attention.projections import interactions
+from labkit_exercises.shared.feedback import first
 
 _LEAKS = ("diagonal_masked", "mask_flipped", "mask_with_zero", "mask_ignored", "future_leak", "past_masked")
 _AXES = ("softmax_over_queries", "softmax_wrong_axis", "not_normalised", "view_for_transpose")
-_ROLES = (
-    "scores_discarded",
-    "queries_ignored",
-    "keys_ignored",
-    "argument_order",
-    "qk_swapped",
-    "no_activation",
-)
+_IGNORED = ("scores_discarded", "queries_ignored", "keys_ignored", "no_activation")
+_ROLES = (*_IGNORED, "argument_order", "qk_swapped")
 
 
 def check_mixing(attention: AttentionAdapter, projected: bool, additive: bool = False) -> bool:
@@ -33,11 +28,12 @@ def check_mixing(attention: AttentionAdapter, projected: bool, additive: bool = 
     results = attention(*inputs)
     if attention.causal:
         causality.check_diagonal(attention, results[1])
-    if trial.found("diagonal_masked") and results[1].isnan().any():
-        return False
-    if attention.causal and _is_masked_by_batch_index(results[1]):
-        _report_batch_index(attention)
-        return False
+        is_nan = results[1].isnan()
+        if trial.found("diagonal_masked") and is_nan.any():
+            return False
+        if (is_nan != is_nan[:1]).any():  # one sentence has NaN weights where another has none
+            attention.report("mask_wrong_axes")
+            return False
     probes.expect_finite(results)
     if not probes.is_repeatable(trial, attention, inputs) or not _check_batch(attention, results[1]):
         return False
@@ -49,17 +45,16 @@ def check_mixing(attention: AttentionAdapter, projected: bool, additive: bool = 
     _check_roles(attention, additive)
     if attention.causal:
         causality.check_triangle(attention, w)
-    if not trial.found(*_ROLES):
-        _check_order(attention, w)
+    if not trial.found(*_ROLES) and not _ignores_order(attention):
+        _report_order(attention, w)
     if attention.has_context and not trial.found("view_for_transpose", "argument_order", "keys_ignored"):
         check_context(attention, projected)
     if attention.causal and attention.has_context and not trial.found(*_LEAKS, *_AXES):
         causality.check_outputs(attention)
     if not trial.found(*_ROLES, "values_ignored"):
         _check_gradients(attention)
-    return not trial.found(
-        *_ROLES, "view_for_transpose", "not_normalised", "softmax_wrong_axis", "always_causal"
-    )
+    unmeasurable = "view_for_transpose", "not_normalised", "softmax_wrong_axis", "always_causal"
+    return not trial.found(*_ROLES, *unmeasurable)
 
 
 def check_edges(attention: AttentionAdapter) -> None:
@@ -70,109 +65,70 @@ def check_edges(attention: AttentionAdapter) -> None:
         return
     probes.report_edge(trial, attention.attempt(Size(1, queries, keys)), "a batch of one", "batch_of_one")
     if failure := attention.attempt(Size(2, queries, keys)):
-        trial.wrong("batch_of_two", f"It fails for a batch of exactly two. {failure.text}")
+        attention.report("batch_of_two", failure=failure)
     if queries > 1:
         single = Size(batch, 1, 1 if queries == keys else keys)
         probes.report_edge(trial, attention.attempt(single), "a single query", "single_query")
-    if queries > 1 and queries != keys and (failure := attention.attempt(Size(batch, keys, queries))):
-        trial.wrong("equal_lengths_assumed", f"It fails with more queries than keys. {failure.text}")
-    if (
-        queries != keys
-        and not trial.found("bare_squeeze")
-        and (failure := attention.attempt(Size(batch, queries, 1)))
-    ):
-        trial.warn("single_key", f"It fails for a sentence of one word. {failure.text}")
+    if queries == keys:
+        return
+    if queries > 1 and (failure := attention.attempt(Size(batch, keys, queries))):
+        attention.report("equal_lengths_assumed", failure=failure)
+    if not trial.found("bare_squeeze") and (failure := attention.attempt(Size(batch, queries, 1))):
+        attention.report("single_key", failure=failure)
 
 
-def _is_masked_by_batch_index(w: Tensor) -> bool:
-    """Return whether one sentence has NaN weights where another has none."""
-    return bool((w.isnan() != w[:1].isnan()).any())
-
-
-def _report_batch_index(attention: AttentionAdapter) -> None:
-    seen = "A sentence's result depends on its position in the batch."
-    if attention.causal:
-        attention.trial.wrong("mask_wrong_axes", f"{seen} Which two axes does your causal mask cover?")
-    else:
-        attention.trial.wrong("batch_mixed", f"{seen} Is the batch axis taken for another somewhere?")
+def _report_over_queries(attention: AttentionAdapter) -> None:
+    hint = " A softmax over axis 1 is right only when the keys come first."
+    attention.report("softmax_over_queries", hint=hint if attention.maps[0] == "BKQ" else "")
 
 
 def _check_batch(attention: AttentionAdapter, w: Tensor) -> bool:
-    trial = attention.trial
+    """Return whether each sentence's result is independent of the other sentences, and of its index."""
+    watch = attention.trial.watch
     inputs = attention.inputs()
     if probes.mixes_batch(attention, inputs, attention.inputs()):
         seen = "Changing one sentence changed the result for another in its batch."
-        if close(w.sum(0), 1):
-            trial.wrong(
-                "softmax_wrong_axis",
-                f"{seen} Your weights sum to 1 over the batch. Which axis holds the keys?",
-            )
-        elif trial.watch.saw(*RESHAPES):
-            report_scramble(attention, seen)
-        else:
-            trial.wrong("batch_mixed", f"{seen} Does a sum, a product or a softmax run along the batch axis?")
+        key = first(softmax_wrong_axis__batch=close(w.sum(0), 1), view_for_transpose=watch.saw(*RESHAPES))
+        attention.report(key or "batch_mixed", seen=seen)
         return False
     if probes.depends_on_place(attention, inputs):
-        _report_batch_index(attention)
+        attention.report("mask_wrong_axes" if attention.causal else "batch_mixed__index")
         orient(attention)
         if attention.causal and not close((w := attention(*inputs)[1]).sum(-1), 1) and close(w.sum(-2), 1):
             _report_over_queries(attention)
-        if trial.watch.saw("scramble"):
-            report_scramble(attention, "One of your reshapes also mixes positions with features.")
+        if watch.saw("scramble"):
+            seen = "One of your reshapes also mixes positions with features."
+            attention.report("view_for_transpose", seen=seen)
         return False
     return True
 
 
 def _check_sums(attention: AttentionAdapter, w: Tensor) -> None:
-    trial = attention.trial
     totals = w.sum(-1)
     if close(totals, 1) and (w >= 0).all():
         return
+    is_scrambled = attention.trial.watch.saw("scramble")
     zeroed = attention.causal and close(w.triu(1), 0) and bool((w >= 0).all())
     if close(w, 1) and attention.size.queries == 1:
-        trial.wrong(
-            "softmax_wrong_axis",
-            "Every weight is 1, as it is after a softmax over an axis of size 1. Which axis holds the keys?",
-        )
+        attention.report("softmax_wrong_axis")
     elif close(w.sum(-2), 1):
         _report_over_queries(attention)
-        if trial.watch.saw("scramble") and attention.causal:
-            report_scramble(
-                attention, "The weights reach the values with queries and keys the wrong way round."
-            )
+        if is_scrambled and attention.causal:
+            seen = "The weights reach the values with queries and keys the wrong way round."
+            attention.report("view_for_transpose", seen=seen)
     elif close(w.sum(1), 1):
-        trial.wrong("softmax_wrong_axis", "Your weights sum to 1 over the heads. Which axis holds the keys?")
+        attention.report("softmax_wrong_axis__heads")
     elif zeroed and (close(totals[..., -1], 1) or close(w[..., 0].sum(-1), 1)):
-        trial.wrong(
-            "mask_with_zero",
-            "The future's weights are zero, but the others no longer sum to 1, so you apply the mask after the "
-            "softmax. By then the future has already affected the other weights. Where should the mask go?",
-        )
+        attention.report("mask_with_zero__causal")
         if not close(totals[..., -1], 1):
             _report_over_queries(attention)
-    elif trial.watch.saw("scramble"):
-        report_scramble(attention, "Your weights do not sum to 1 along any axis.")
+    elif is_scrambled:
+        attention.report("view_for_transpose", seen="Your weights do not sum to 1 along any axis.")
     else:
-        trial.wrong(
-            "not_normalised",
-            f"One query's weights should be positive and sum to 1; yours run from {w.min():.2f} to {w.max():.2f} and "
-            f"sum to {totals.flatten()[0]:.2f}. Do you return what the softmax gives, and is it the last step?",
-        )
-
-
-def _report_over_queries(attention: AttentionAdapter) -> None:
-    hint = (
-        " A softmax over axis 1 is right only when the keys come first." if attention.maps[0] == "BKQ" else ""
-    )
-    attention.trial.wrong(
-        "softmax_over_queries",
-        "Your weights sum to 1 over the queries, not the keys, so each query's result depends on the others, later "
-        f"ones too. Which axis of your scores holds the keys?{hint}{attention.trial.watch.line('softmax')}",
-    )
+        attention.report("not_normalised", low=w.min(), high=w.max(), total=totals.flatten()[0])
 
 
 def _check_roles(attention: AttentionAdapter, additive: bool) -> None:
-    trial = attention.trial
     (q, k, v), (q2, k2, v2) = attention.inputs(), attention.inputs()
     w = attention(q, k, v)[1]
 
@@ -184,38 +140,18 @@ def _check_roles(attention: AttentionAdapter, additive: bool) -> None:
         return close(row, row[..., :1], 1e-5)
 
     by_queries, by_keys = moves(3 * q2, k, v), moves(q, k2, v)
-    if moves(q, k, v2):
-        trial.wrong(
-            "argument_order",
-            "Changing only the values changed the weights. The order of the arguments is queries, keys, values.",
-        )
-    elif not by_queries and not by_keys:
-        trial.wrong(
-            "scores_discarded",
-            "Your weights are the same for any input. Do the attention scores reach the softmax?",
-        )
-    elif not by_queries and additive:
-        trial.wrong(
-            "no_activation",
-            "Your weights are the same for any query. A query that only adds a constant to every attention score "
-            "cancels in the softmax. Is the query used, and is there an activation function between the two layers?",
-        )
-    elif not by_queries or not by_keys:
-        name = "keys" if by_queries else "queries"
-        trial.wrong(
-            f"{name}_ignored", f"Changing the {name} left the weights as they were. Is that argument used?"
-        )
-    elif (
-        attention.size.queries == attention.size.keys
-        and close(w.sum(-1), 1)
-        and is_uniform(q[:, :1].expand_as(q), k, v)
-        and not is_uniform(q, k[:, :1].expand_as(k), v)
-    ):
-        trial.wrong(
-            "qk_swapped",
-            "Identical keys got different weights, and identical queries made all the weights equal, so the queries "
-            "and keys have exchanged roles. Which of them lies along each axis of your attention scores?",
-        )
+    key = first(
+        argument_order=moves(q, k, v2),
+        scores_discarded=not by_queries and not by_keys,
+        no_activation=not by_queries and additive,
+        queries_ignored=not by_queries,
+        keys_ignored=not by_keys,
+    )
+    attention.report(key)
+    if key or attention.size.queries != attention.size.keys or not close(w.sum(-1), 1):
+        return
+    if is_uniform(q[:, :1].expand_as(q), k, v) and not is_uniform(q, k[:, :1].expand_as(k), v):
+        attention.report("qk_swapped")
         if not attention.causal:
             _report_over_queries(attention)
 
@@ -234,23 +170,13 @@ def _ignores_order(attention: AttentionAdapter) -> bool:
     return same(keys, (context, w.roll(1, 3))) and same(queries, (context.roll(1, 1), w.roll(1, 2)))
 
 
-def _check_order(attention: AttentionAdapter, w: Tensor) -> None:
-    trial = attention.trial
-    if _ignores_order(attention):
-        return
-    seen = "Reordering the words did more than reorder the result."
+def _report_order(attention: AttentionAdapter, w: Tensor) -> None:
+    watch = attention.trial.watch
     if not attention.causal and w.size(-2) > 1 and close(w.triu(1), 0, causality.NOTHING):
-        trial.wrong(
-            "always_causal", "Later keys get no weight, though this attention should not have a causal mask."
-        )
-    elif trial.watch.saw("scramble") or (attention.heads == 1 and trial.watch.saw(*RESHAPES)):
-        report_scramble(attention, seen)
-    else:
-        trial.wrong(
-            "position_added_to_qk",
-            f"{seen} Attention itself should not depend on position. Is anything that depends on position added to "
-            "the queries, keys or scores?",
-        )
+        return attention.report("always_causal")
+    is_scrambled = watch.saw("scramble") or (attention.heads == 1 and watch.saw(*RESHAPES))
+    key = "view_for_transpose" if is_scrambled else "position_added_to_qk"
+    attention.report(key, seen="Reordering the words did more than reorder the result.")
 
 
 def _check_gradients(attention: AttentionAdapter) -> None:

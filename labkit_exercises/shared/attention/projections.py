@@ -8,6 +8,7 @@ from torch import Tensor
 from labkit.checks import probes, weights
 from labkit.checks.comparison import close
 from labkit_exercises.shared.attention.adapter import AttentionAdapter, Size
+from labkit_exercises.shared.feedback import first
 
 _FILL = 0.25
 _BASE = 0.05  # added to inputs so that no score is exactly zero, which some masks take for the future
@@ -48,10 +49,9 @@ def _fits(attention: AttentionAdapter, form: Tensor) -> bool:
 
 def _cannot_measure(attention: AttentionAdapter, what: str) -> None:
     """Ask a person, unless a mistake that was already found explains why a measurement failed."""
-    if not attention.trial.mistaken:
-        attention.trial.cannot_tell(
-            f"The scale of your {what} could not be measured, as it can for one projection."
-        )
+    trial = attention.trial
+    if not trial.mistaken:
+        trial.cannot_tell(f"The scale of your {what} could not be measured, as it can for one projection.")
 
 
 def is_dot_product(attention: AttentionAdapter) -> bool:
@@ -72,65 +72,37 @@ def _score_gain(attention: AttentionAdapter, fill: float) -> float:
     """
     q, k = (torch.eye(width)[:1] * torch.tensor([[0.0], [1.0]]) for width in attention.widths)
     with weights.filled(attention.module, fill, 0.01):
-        table = sum(
-            (-1) ** (a + b) * interactions(attention, a * q + _BASE, b * k + _BASE)
-            for a in (0, 1)
-            for b in (0, 1)
-        )
-    gains = 4 * torch.as_tensor(table)[:, 1, 1]  # centring a 2 × 2 table leaves a quarter in each entry
+        corners = [interactions(attention, a * q + _BASE, b * k + _BASE) for a in (0, 1) for b in (0, 1)]
+    table = corners[0] - corners[1] - corners[2] + corners[3]
+    gains = 4 * table[:, 1, 1]  # centering a 2 × 2 table leaves a quarter in each entry
     return float(gains[gains.abs().argmax()])
 
 
 def check_dot_product(attention: AttentionAdapter, width: int) -> None:
     """Check that the scores are dot products of separate projections of this size, divided by its square root."""
-    trial = attention.trial
     form = _bilinear_form(attention)
     if not form.isfinite().all():
         return _cannot_measure(attention, "attention scores")
-    if trial.found("position_added_to_qk"):
-        _check_gain(attention, width, _is_diagonal(form))
-        return
-    if not _fits(attention, form):
-        trial.wrong(
-            "not_dot_product",
-            "Your weights are not the softmax of a dot product, because doubling a query does not double its "
-            "attention scores. Is there an activation function, a normalization or a second softmax on the way?",
-        )
-        return
-    if form.size(1) == form.size(2) and _is_symmetric(form) and not _is_diagonal(form):
-        trial.off_spec(
-            "shared_projection",
-            "Exchanging a query and a key gives the same attention score, so one layer projects both. Each needs its "
-            "own projection.",
-        )
-    if attention.heads > 1:
-        _check_heads(attention, form)
-        if (torch.linalg.matrix_rank(form, rtol=5e-3) > width).all():
-            width = attention.widths[0]  # every head is as wide as the model
-    _check_gain(attention, width, _is_diagonal(form))
-
-
-def _check_gain(attention: AttentionAdapter, width: int, is_unprojected: bool) -> None:
-    trial = attention.trial
+    if not attention.trial.found("position_added_to_qk"):
+        if not _fits(attention, form):
+            return attention.report("not_dot_product")
+        is_square = form.size(1) == form.size(2)
+        if is_square and (form - form.mT).abs().max() < 1e-2 * form.abs().max() and not _is_diagonal(form):
+            attention.report("shared_projection")
+        if attention.heads > 1:
+            _check_heads(attention, form)
+            if (torch.linalg.matrix_rank(form, rtol=5e-3) > width).all():
+                width = attention.widths[0]  # every head is as wide as the model
     low, high = _score_gain(attention, _FILL), _score_gain(attention, 2 * _FILL)
     degree = _degree(abs(low), abs(high))
     if degree == 2:
         _check_scale(attention, width * _FILL**2 / low, width)
-    elif degree == 1 or (degree == 0 and is_unprojected):
-        which = (
-            "Neither the queries nor the keys pass"
-            if degree == 0
-            else "Only one of the queries and keys passes"
-        )
-        trial.off_spec(
-            "no_projection", f"{which} through a learned layer before the dot product. Both should."
-        )
+    elif degree == 1:
+        attention.report("no_projection__one")
+    elif degree == 0 and _is_diagonal(form):
+        attention.report("no_projection__neither")
     else:
         _cannot_measure(attention, "attention scores")
-
-
-def _is_symmetric(form: Tensor) -> bool:
-    return bool((form - form.mT).abs().max() < 1e-2 * form.abs().max())
 
 
 def _is_diagonal(form: Tensor) -> bool:
@@ -140,44 +112,22 @@ def _is_diagonal(form: Tensor) -> bool:
 def _check_heads(attention: AttentionAdapter, form: Tensor) -> None:
     tiny = 1e-3 * form.abs().max()
     if (form - form[:1]).abs().max() < tiny:
-        attention.trial.off_spec(
-            "heads_share_projection",
-            "Every head gives the same weights. Does each have a projection of its own?",
-        )
+        attention.report("heads_share_projection")
     elif (form.abs().amax(-1) < tiny).any(-1).all() and not _is_diagonal(form):
-        attention.trial.off_spec(
-            "heads_share_projection",
-            "Each head sees only its own slice of the input's features, so the input is split before it is projected. "
-            "Every head should have its own view of the whole input.",
-        )
+        attention.report("heads_share_projection__slices")
 
 
 def _check_scale(attention: AttentionAdapter, divisor: float, width: int) -> None:
-    trial = attention.trial
+    def is_root_of(size: int) -> bool:
+        return math.isclose(divisor, math.sqrt(size), rel_tol=0.02)
 
-    def near(value: float) -> bool:
-        return math.isclose(divisor, value, rel_tol=0.02)
-
-    if near(math.sqrt(width)):
-        return
-    if near(1):
-        trial.wrong(
-            "no_scale",
-            f"With queries and keys of size {width}, your attention scores are the plain dot products. Those grow "
-            "with the size and saturate the softmax. What makes this attention 'scaled'?",
+    if not is_root_of(width):
+        key = first(
+            no_scale=is_root_of(1),
+            scale_d_model=attention.heads > 1 and is_root_of(attention.widths[0]),
+            wrong_scale=not attention.trial.found("position_added_to_qk"),  # a rotation changes the gain too
         )
-    elif attention.heads > 1 and near(math.sqrt(attention.widths[0])):
-        trial.off_spec(
-            "scale_d_model",
-            f"With {attention.heads} heads your attention scores are √{attention.heads} times too small, though with "
-            "one head they would be right. How many features does each dot product sum over?",
-        )
-    elif not trial.found("position_added_to_qk"):  # a rotation would pass for a wrong scale
-        trial.wrong(
-            "wrong_scale",
-            f"With queries and keys of size {width}, your dot products are divided by {divisor:.3g}, but should be "
-            f"divided by {math.sqrt(width):.3g}. Which size do you use, and how often do you apply the scale?",
-        )
+        attention.report(key, width=width, heads=attention.heads, divisor=divisor, right=math.sqrt(width))
 
 
 def _value_gain(attention: AttentionAdapter, fill: float) -> float:
@@ -200,46 +150,28 @@ def check_value_path(attention: AttentionAdapter, layers: int) -> None:
     if degree < layers:
         _report_missing_layer(attention, degree, layers)
     elif degree > layers and 2 in trial.watch.linear_uses.values():
-        trial.wrong(
-            "projection_twice",
-            f"The values pass through {degree} layers, not {layers}, and one layer is called twice in a single "
-            "forward. Follow the output from the weighted sum to the return.",
-        )
+        attention.report("projection_twice", degree=degree, layers=layers)
     elif degree == layers == 1 and is_average and not math.isclose(low, _FILL, rel_tol=0.02):
-        text = f"Your context is {low / _FILL:.3g} times the weighted sum of the values. Is it scaled again?"
-        trial.wrong("context_mismatch", text)
+        attention.report("context_mismatch__scaled", factor=low / _FILL)
     _check_own_layer(attention)
-
-
-def _report_missing_layer(attention: AttentionAdapter, degree: int, layers: int) -> None:
-    trial = attention.trial
-    q, k, v = attention.inputs()
-    context, w = attention(q, k, v.requires_grad_())
-    if layers == 2:
-        if (
-            not trial.found("heads_share_projection")
-            and degree == 1
-            and _heads_are_mixed(attention, context, w)
-        ):
-            trial.off_spec("no_projection", "The values are not projected before they are summed.")
-            return
-        trial.off_spec(
-            "no_output_projection",
-            "Each slice of your output comes from one head alone, so nothing mixes the heads after they are "
-            "concatenated. How many projections does the formula have?",
-        )
-    elif close(context, w[:, 0] @ v):
-        trial.off_spec(
-            "no_projection",
-            "The values are summed unchanged, but they need a learned projection, as the keys do.",
-        )
 
 
 def _heads_are_mixed(attention: AttentionAdapter, context: Tensor, w: Tensor) -> bool:
     """Return whether the first output feature depends on most of the weights behind the attention scores."""
     for_scores = probes.reached(attention.trial, attention.module, w)
-    first = probes.reached(attention.trial, attention.module, context[..., 0])
-    return bool((first & for_scores).sum() > 0.75 * for_scores.sum())
+    for_feature = probes.reached(attention.trial, attention.module, context[..., 0])
+    return bool((for_feature & for_scores).sum() > 0.75 * for_scores.sum())
+
+
+def _report_missing_layer(attention: AttentionAdapter, degree: int, layers: int) -> None:
+    q, k, v = attention.inputs()
+    context, w = attention(q, k, v.requires_grad_())
+    if layers == 2:
+        can_tell = degree == 1 and not attention.trial.found("heads_share_projection")
+        is_mixed = can_tell and _heads_are_mixed(attention, context, w)
+        attention.report("no_projection__values" if is_mixed else "no_output_projection")
+    elif close(context, w[:, 0] @ v):
+        attention.report("no_projection__values")
 
 
 def _check_own_layer(attention: AttentionAdapter) -> None:
@@ -250,7 +182,4 @@ def _check_own_layer(attention: AttentionAdapter) -> None:
     for_values = probes.reached(attention.trial, attention.module, attention(*attention.inputs(alone))[0])
     for_scores = probes.reached(attention.trial, attention.module, attention(*attention.inputs())[1])
     if (for_values & for_scores).sum() > attention.widths[1]:
-        attention.trial.off_spec(
-            "shared_projection",
-            "A layer that projects the queries or keys projects the values too. Each needs its own.",
-        )
+        attention.report("shared_projection__values")

@@ -126,6 +126,7 @@ class Answer(nn.Module):
         x = x + self.drop(y)
         return x + self.drop(self.mlp(self.n3(x))), first, second
 """
+NO_LAST_DROPOUT = ("self.drop(self.mlp", "(self.mlp")
 
 
 @cases(
@@ -141,6 +142,14 @@ class Answer(nn.Module):
             ("self.n1(x)", "F.layer_norm(x, self.g.shape, self.g)"),
         ),
         "no dropout": right(DECODER, ("self.drop(", "("), warnings="no_dropout"),
+        "one dropout missing": right(DECODER, NO_LAST_DROPOUT, warnings="no_dropout"),
+        "one dropout on the weights instead": right(
+            DECODER, NO_LAST_DROPOUT, (", first, second", ", self.drop(first), second"), warnings="no_dropout"
+        ),
+        "functional dropout": right(
+            DECODER, ("self.drop(y)", "torch.dropout(y, self.drop.p, self.training)")
+        ),
+        "dropout by hand": right(DECODER, ("nn.Dropout", "models.layers.Dropout")),
         "fixed dropout": off_spec("argument_ignored", DECODER, ("Dropout(dropout)", "Dropout(0.1)")),
         "dropout on the stream": off_spec(
             "dropout_on_stream", DECODER, ("x + self.drop(y)", "self.drop(x + y)")

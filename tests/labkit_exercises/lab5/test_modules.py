@@ -63,7 +63,7 @@ class Answer(nn.Module):
         y, w = self.a(n, n, n, mask)
         y = self.drop(y)
         h = x + y
-        return h + self.f(self.n2(h)), w
+        return h + self.drop(self.f(self.n2(h))), w
 """
 )
 FEED = "nn.Sequential(nn.Linear(width, d_ff), nn.ReLU(), nn.Linear(d_ff, width))"
@@ -82,7 +82,7 @@ FEED = "nn.Sequential(nn.Linear(width, d_ff), nn.ReLU(), nn.Linear(d_ff, width))
             BLOCK,
             ("n = self.n1(x)", "n = x"),
             ("h = x + y", "h = self.n1(x + y)"),
-            ("h + self.f(self.n2(h))", "self.n2(h + self.f(h))"),
+            ("h + self.drop(self.f(self.n2(h)))", "self.n2(h + self.drop(self.f(h)))"),
         ),
         "own norm": off_spec("part_ignored", BLOCK, ("norm(width)", "nn.LayerNorm(width)")),
         "no mask": wrong("mask_not_passed", BLOCK, ("n, mask)", "n)")),

@@ -52,7 +52,9 @@ class Answer(nn.Module):
 """
 ANSWERS = [
     ("decoder-language-model", right(DECODER, warnings="no_device")),
+    ("pre-norm-block", right(BLOCK, ("self.drop(", "("), warnings="no_dropout")),
     ("pre-norm-block", right(BLOCK, ("self.drop(y)", "y"), warnings="no_dropout")),
+    ("pre-norm-block", right(BLOCK, ("self.drop(self.f", "(self.f"), warnings="no_dropout")),
     ("pre-norm-block", off_spec("dropout_on_stream", BLOCK, ("h = x + y", "h = self.drop(x + y)"))),
     ("token-inputs", off_spec("specials_hidden", INPUTS, ("ids > 3", "ids >= 3"))),
     ("future-leaks", right(LEAKS)),
