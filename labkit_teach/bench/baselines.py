@@ -10,9 +10,9 @@ from torch.nn import functional as F
 
 from labkit import context, data, models, training
 from labkit.models.recurrent import for_each_step
-from labkit_teach.bench import speedrun as fastest
 from labkit_teach.bench import translation
 from labkit_teach.bench.result import Result
+from labkit_teach.bench.speedrun import vocabularies
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,9 @@ class Tuning:
     most_epochs: int = 30
 
 
-def train_stock(
-    corpus: data.Corpus, seconds: float, tuning: Tuning
-) -> tuple[training.Translator, training.History]:
-    began = time.perf_counter()
-    source, target = fastest.vocabularies(corpus["train"])
+def stock(corpus: data.Corpus, seconds: int) -> Result:
+    tuning, before, began = Tuning(), translation.product_rate(), time.perf_counter()
+    source, target = vocabularies(corpus["train"])
     model = models.StockTransformer(source, target, 128, 4, (3, 2), smoothing=0.1)
     for name, weight in model.named_parameters():
         weight.data *= tuning.branches if name.endswith(("out_proj.weight", "linear2.weight")) else 1
@@ -39,24 +37,17 @@ def train_stock(
         embedding.table.weight.data *= tuning.embeddings
         embedding.register_forward_hook(lambda part, _, x: F.dropout(x, tuning.dropout, part.training))
     translator = training.Translator(model, source, target, beam=4, length_penalty=1.2)
-    batches = (
-        translator.batches(corpus["train"], tokens=1000),
-        translator.batches(corpus["valid"], tokens=2000),
-    )
+    batches = translator.batches(corpus["train"], tokens=1000)
+    valid = translator.batches(corpus["valid"], tokens=2000)
     recipe = training.Recipe(
         epochs=tuning.most_epochs,
-        seconds=max(seconds * 0.995 - (time.perf_counter() - began), 0.1),
+        seconds=max(translation.allowance(seconds) * 0.995 - (time.perf_counter() - began), 0.1),
         optimiser="adam",
         rate=tuning.rate,
         warmup=tuning.warmup,
         validate_every=10**6,
     )
-    return translator, training.train(model, *batches, recipe)
-
-
-def stock(corpus: data.Corpus, seconds: int) -> Result:
-    before, began = translation.product_rate(), time.perf_counter()
-    translator, history = train_stock(corpus, translation.allowance(seconds), Tuning())
+    history = training.train(model, batches, valid, recipe)
     figures = {
         "training_seconds": time.perf_counter() - began,
         "epochs": history.steps / history.steps_per_epoch,
@@ -64,7 +55,7 @@ def stock(corpus: data.Corpus, seconds: int) -> Result:
     }
     protocol = (
         "Pre-norm nn.Transformer (width 128, 3+2 layers) with AdamW, given the speedrun's subwords, batches by "
-        f"length, tied output, label smoothing, schedule and beam; {translation.SCORING}. {Tuning()}"
+        f"length, tied output, label smoothing, schedule and beam; {translation.SCORING}. {tuning}"
     )
     return Result(translation.scores(translator, corpus)[0] | figures, protocol)
 
@@ -84,13 +75,11 @@ class _Original(nn.Module):
 
     def loss(self, source: Tensor, target: Tensor) -> models.Loss:
         memory, last = self.encoder(self.source(source))
-        states, _ = self.decoder(
-            self.target(target.roll(1, 1)), self.bridge(torch.cat([*last], -1)).relu()[None]
-        )
+        initial_state = self.bridge(torch.cat([*last], -1)).relu()[None]
+        states, _ = self.decoder(self.target(target.roll(1, 1)), initial_state)
         contexts, _ = self.for_each_step(self.attention, states, memory.transpose(0, 1))
-        return models.cross_entropy(
-            self.output(torch.cat([states, contexts], -1)).flatten(0, 1), target.flatten()
-        )
+        logits = self.output(torch.cat([states, contexts], -1))
+        return models.cross_entropy(logits.flatten(0, 1), target.flatten())
 
 
 def original(corpus: data.Corpus) -> Result:
@@ -99,9 +88,8 @@ def original(corpus: data.Corpus) -> Result:
         ([*source.encode(a), data.EOS], [*target.encode(b), data.EOS]) for a, b in corpus["train"]
     ]
     batches, steps = data.Batches(examples, 128), 10
-    model = _Original(
-        len(source), len(target), *((16, 16) if context.current().budget == "smoke" else (256, 512))
-    )
+    width, hidden = (16, 16) if context.current().budget == "smoke" else (256, 512)
+    model = _Original(len(source), len(target), width, hidden)
     recipe = training.Recipe(steps=steps, optimiser="adam", rate=0.001)
     history = training.train(model, batches, data.Batches(examples[:1]), recipe)
     return Result(

@@ -20,7 +20,7 @@ RUNS = 3
 
 
 def up_to_first_check(path: Path) -> list[str]:
-    cells = [cell for cell in notebooks.read(path).cells if cell.cell_type == "code"]
+    cells = list(notebooks.code_cells(notebooks.read(path)).values())
     last = next((number for number, cell in enumerate(cells) if checked_in(cell)), -1)
     return [cell.source for cell in cells[: last + 1]]
 

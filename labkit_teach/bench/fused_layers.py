@@ -17,19 +17,11 @@ from labkit.models.heads import TiedEmbedding
 from labkit.models.layers import DecoderLayer, Dropout, EncoderLayer, FeedForward
 from labkit.models.positions import causal_mask, rotate
 from labkit.models.transformer import Transformer
-from labkit_teach.bench import fused_sublayers
+from labkit_teach.bench import fused_sublayers as sublayers
 from labkit_teach.bench.precision import padded
 
-KINDS = (
-    EncoderLayer,
-    DecoderLayer,
-    MultiHeadAttention,
-    FeedForward,
-    Dropout,
-    nn.Linear,
-    nn.LayerNorm,
-    nn.ModuleList,
-)
+LABKIT_KINDS = (EncoderLayer, DecoderLayer, MultiHeadAttention, FeedForward, Dropout)
+KINDS = (*LABKIT_KINDS, nn.Linear, nn.LayerNorm, nn.ModuleList)
 
 
 @contextmanager
@@ -54,9 +46,8 @@ class FusedLayer:
     def __init__(self, layer: Any, dtype: torch.dtype) -> None:
         self.layer, self.rotations, self.dtype = layer, torch.empty(0), torch.float32
         self.suits = False
-        if not has_hooks(layer) and all(
-            type(p) in KINDS and "forward" not in vars(p) for p in layer.modules()
-        ):
+        is_plain = all(type(part) in KINDS and "forward" not in vars(part) for part in layer.modules())
+        if is_plain and not has_hooks(layer):
             with suppress(Exception), torch.random.fork_rng([]):
                 self.suits = self._passes_trial()
         self.dtype = dtype  # after the trial, which allows only fp32's rounding
@@ -72,27 +63,29 @@ class FusedLayer:
         return type(layer).forward(layer, x, *rest, **named)
 
     def _forward(self, layer: Any, x: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
+        """`rest` is an encoder layer's mask, or a decoder layer's memory and its two masks."""
+
+        def leading(x: Tensor, norm: nn.LayerNorm, *fixed: Tensor) -> tuple[Any, ...]:
+            return x, norm.weight, norm.bias, sublayers.Fixed(norm.eps, self.dtype, *fixed)
+
+        is_decoder = len(rest) > 1
         x, own = x.transpose(0, 1).contiguous(), layer.attention
-        norms = [(norm.weight, norm.bias, norm.eps, self.dtype) for norm in layer.norms]
-        additive_mask = _additive_mask(rest[-2 if len(rest) > 1 else 0], x, own)
-        found = fused_sublayers.SelfAttention.apply(
-            x, *norms[0], additive_mask, self._rotations(x, own), *_weights(own)
-        )
-        x, weights = found[0], [found[1]]
-        if len(rest) > 1:
+        mask = _additive_mask(rest[1 if is_decoder else 0], x, own)
+        given = leading(x, layer.norms[0], mask, self._rotations(x, own))
+        x, *maps = sublayers.SelfAttention.apply(*given, *_weights(own))
+        if is_decoder:
             memory, cross = rest[0].transpose(0, 1).contiguous(), layer.cross_attention
-            found = fused_sublayers.CrossAttention.apply(
-                x, *norms[1], _additive_mask(rest[2], x, cross), memory, *_weights(cross)
-            )
-            x, weights = found[0], [*weights, found[1]]
-        network = layer.feed_forward
-        x = fused_sublayers.FeedForward.apply(x, *norms[-1], network.hidden.weight, network.output.weight)
-        return x.transpose(0, 1), *(each.unflatten(0, (x.size(1), -1)) for each in weights)
+            given = leading(x, layer.norms[1], _additive_mask(rest[2], x, cross))
+            x, cross_map = sublayers.CrossAttention.apply(*given, memory, *_weights(cross))
+            maps.append(cross_map)
+        weights = layer.feed_forward.hidden.weight, layer.feed_forward.output.weight
+        x = sublayers.FeedForward.apply(*leading(x, layer.norms[-1]), *weights)
+        return x.transpose(0, 1), *(each.unflatten(0, (x.size(1), -1)) for each in maps)
 
     def _rotations(self, x: Tensor, attention: MultiHeadAttention) -> Tensor:
         if len(self.rotations) < len(x):
             ones = torch.tensor([1.0, 0.0]).repeat(2 * len(x), 1, x.size(2) // attention.n_heads // 2)
-            self.rotations = fused_sublayers.as_complex(rotate(ones.transpose(0, 1)).transpose(0, 1))
+            self.rotations = sublayers.as_complex(rotate(ones.transpose(0, 1)).transpose(0, 1))
         return self.rotations[: len(x)]
 
     def _passes_trial(self) -> bool:
@@ -100,9 +93,8 @@ class FusedLayer:
         twin = copy.deepcopy(self.layer).requires_grad_()
         for weight in twin.parameters():
             nn.init.normal_(weight, std=weight.size(-1) ** -0.5 if weight.ndim > 1 else 0.5)
-        x, memory = (
-            torch.randn(3, length, len(twin.norms[0].weight), requires_grad=True) for length in (5, 7)
-        )
+        width = len(twin.norms[0].weight)
+        x, memory = (torch.randn(3, length, width, requires_grad=True) for length in (5, 7))
         real = (torch.arange(7) < torch.tensor([[7], [2], [4]]))[:, None, None]
         given = (x, memory, causal_mask(5), real) if type(twin) is DecoderLayer else (memory, real)
         inputs = [*given[: len(given) // 2], *twin.parameters()]

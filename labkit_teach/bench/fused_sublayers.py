@@ -6,7 +6,7 @@ formed in `dtype`; everything else is in the type of x.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +19,15 @@ Result = tuple[Tensor, Tensor]  # the new x, and the weights (B x heads, Q, K)
 Gradients = tuple[Tensor | None, ...]
 
 
+class Fixed(NamedTuple):
+    """The inputs of a sublayer that have no gradient."""
+
+    eps: float  # of the layer normalization
+    dtype: torch.dtype
+    additive_mask: Any = None  # for attention: added to the scores, (B x heads, Q or 1, K)
+    rotations: Any = None  # for self-attention: the complex rotations of RoPE, (T, 1, d / 2)
+
+
 def _softmax(scores: Tensor) -> Tensor:
     """Take the softmax over the last axis. Rows too short to fill a CPU's vector unit are summed side by side."""
     if scores.size(-1) >= 16 or not scores.is_cpu:
@@ -26,17 +35,17 @@ def _softmax(scores: Tensor) -> Tensor:
     return scores.movedim(-1, 0).softmax(0).movedim(0, -1).contiguous()
 
 
-def _norm(ctx: Any, x: Tensor, gain: Tensor, shift: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
-    normed, mean, inverse = torch.native_layer_norm(x, gain.shape, gain, shift, eps)
+def _norm(ctx: Any, x: Tensor, gain: Tensor, shift: Tensor, fixed: Fixed) -> Tensor:
+    normed, mean, inverse = torch.native_layer_norm(x, gain.shape, gain, shift, fixed.eps)
     ctx.norm = x, gain.shape, mean, inverse, gain, shift
-    ctx.normed = padded(normed, dtype)  # (T x B, width)
+    ctx.normed = padded(normed, fixed.dtype)  # (T x B, width)
     return ctx.normed
 
 
 def _through_norm(ctx: Any, d_normed: Tensor, d_y: Tensor) -> Gradients:
     """Return the gradients of the leading arguments, which all three sublayers share."""
     d_x, *rest = aten.native_layer_norm_backward(unpad(d_normed, d_y), *ctx.norm, [True] * 3)
-    return d_x.add_(d_y), *rest, None, None
+    return d_x.add_(d_y), *rest, None
 
 
 def _join_heads(weights: tuple[Tensor, ...], heads: int) -> Tensor:
@@ -54,7 +63,7 @@ def _merged(heads: Tensor, x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _attend(ctx: Any, x: Tensor, qkv: Iterable[Tensor], additive_mask: Tensor, output: Tensor) -> Result:
-    """The queries, keys and values are each (T, B x heads, d). `additive_mask` is added to the scores."""
+    """The queries, keys and values are each (T, B x heads, d)."""
     q, k, v = (part.transpose(0, 1) for part in qkv)
     weights = _softmax(torch.baddbmm(additive_mask, q, k.mT, alpha=q.size(2) ** -0.5))
     ctx.attention = q, k, v, weights
@@ -77,18 +86,9 @@ def as_complex(x: Tensor) -> Tensor:
 
 class FeedForward(Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        gain: Tensor,
-        shift: Tensor,
-        eps: float,
-        dtype: torch.dtype,
-        hidden: Tensor,
-        output: Tensor,
-    ) -> Tensor:
-        hidden, output = hidden.to(dtype), output.to(dtype)
-        active = torch.mm(_norm(ctx, x, gain, shift, eps, dtype), hidden.T).relu_()
+    def forward(ctx: Any, x: Tensor, gain: Tensor, shift: Tensor, fixed: Fixed, *weights: Tensor) -> Tensor:
+        hidden, output = (weight.to(fixed.dtype) for weight in weights)
+        active = torch.mm(_norm(ctx, x, gain, shift, fixed), hidden.T).relu_()
         ctx.kept = active, hidden, output
         return unpad(active @ output.T, x).add_(x)
 
@@ -102,29 +102,15 @@ class FeedForward(Function):
 
 
 class SelfAttention(Function):
-    """The self-attention sublayer. `rotations` (T, 1, d / 2) are the complex rotations of RoPE."""
-
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        gain: Tensor,
-        shift: Tensor,
-        eps: float,
-        dtype: torch.dtype,
-        additive_mask: Tensor,
-        rotations: Tensor,
-        output: Tensor,
-        *projections: Tensor,
-    ) -> Result:
-        heads = len(additive_mask) // x.size(1)
-        joined, output = _join_heads(projections, heads).to(dtype), output.to(dtype)
-        qkv = unpad(_norm(ctx, x, gain, shift, eps, dtype) @ joined.T, x).view(
-            len(x), len(additive_mask), 3, -1
-        )
-        as_complex(qkv[:, :, :2]).mul_(rotations[:, None])
-        ctx.kept = heads, joined, rotations.conj().resolve_conj(), output, qkv.shape
-        return _attend(ctx, x, qkv.unbind(2), additive_mask, output)
+    def forward(ctx: Any, x: Tensor, gain: Tensor, shift: Tensor, fixed: Fixed, *weights: Tensor) -> Result:
+        output, query, key, value = weights
+        mask, heads = fixed.additive_mask, len(fixed.additive_mask) // x.size(1)
+        joined, output = _join_heads((query, key, value), heads).to(fixed.dtype), output.to(fixed.dtype)
+        qkv = unpad(_norm(ctx, x, gain, shift, fixed) @ joined.T, x).view(len(x), len(mask), 3, -1)
+        as_complex(qkv[:, :, :2]).mul_(fixed.rotations[:, None])
+        ctx.kept = heads, joined, fixed.rotations.conj().resolve_conj(), output, qkv.shape
+        return _attend(ctx, x, qkv.unbind(2), mask, output)
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor, d_weights: Tensor) -> Gradients:
@@ -137,31 +123,20 @@ class SelfAttention(Function):
         d_qkv[:, :, 2] = d_v
         d_qkv = padded(d_qkv.view(-1, len(joined)), output.dtype)
         d_projections = _part_heads(d_qkv.T @ ctx.normed, heads, 3)
-        return *_through_norm(ctx, d_qkv @ joined, d_y), None, None, d_rows.T @ ctx.mixed, *d_projections
+        return *_through_norm(ctx, d_qkv @ joined, d_y), d_rows.T @ ctx.mixed, *d_projections
 
 
 class CrossAttention(Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        gain: Tensor,
-        shift: Tensor,
-        eps: float,
-        dtype: torch.dtype,
-        additive_mask: Tensor,
-        memory: Tensor,
-        output: Tensor,
-        query: Tensor,
-        *projections: Tensor,
-    ) -> Result:
-        heads = len(additive_mask) // x.size(1)
-        joined, query, output = (w.to(dtype) for w in (_join_heads(projections, heads), query, output))
-        q = unpad(_norm(ctx, x, gain, shift, eps, dtype) @ query.T, x).view(len(x), len(additive_mask), -1)
-        read = padded(memory, dtype)
-        k, v = unpad(read @ joined.T, memory).view(len(memory), len(additive_mask), 2, -1).unbind(2)
+    def forward(ctx: Any, x: Tensor, gain: Tensor, shift: Tensor, fixed: Fixed, *inputs: Tensor) -> Result:
+        memory, output, query, key, value = inputs
+        mask, heads = fixed.additive_mask, len(fixed.additive_mask) // x.size(1)
+        joined, query, output = (w.to(fixed.dtype) for w in (_join_heads((key, value), heads), query, output))
+        q = unpad(_norm(ctx, x, gain, shift, fixed) @ query.T, x).view(len(x), len(mask), -1)
+        read = padded(memory, fixed.dtype)
+        k, v = unpad(read @ joined.T, memory).view(len(memory), len(mask), 2, -1).unbind(2)
         ctx.kept = heads, joined, memory, read, query, output
-        return _attend(ctx, x, (q, k, v), additive_mask, output)
+        return _attend(ctx, x, (q, k, v), mask, output)
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor, d_weights: Tensor) -> Gradients:
@@ -172,7 +147,6 @@ class CrossAttention(Function):
         d_kv = padded(torch.stack([d_k, d_v], dim=2).view(-1, len(joined)), output.dtype)
         return (
             *_through_norm(ctx, d_q @ query, d_y),
-            None,
             unpad(d_kv @ joined, memory),
             d_rows.T @ ctx.mixed,
             d_q.T @ ctx.normed,

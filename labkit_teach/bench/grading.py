@@ -37,7 +37,7 @@ def make_class(worked: Path, folder: Path, size: int, subfolder: str = "") -> di
 
 
 def _checks(notebook: NotebookNode) -> list[NotebookNode]:
-    code = (cell for cell in notebook.cells if cell.cell_type == "code")
+    code = notebooks.code_cells(notebook).values()
     return [cell for cell in code if cell.metadata.get("nbgrader", {}).get("grade")]
 
 

@@ -29,7 +29,6 @@ def config(folder: Path, seconds: float) -> dict[str, Any]:
         "use_cuda": False,
         "random_seed": settings.seed(),
         "seconds": seconds,
-        "translate": ["valid", "test"],
         "data": {
             "dataset_type": "plain",
             **{"train": str(folder / "train"), "dev": str(folder / "valid"), "test": str(folder / "test")},
@@ -55,9 +54,8 @@ def run(corpus: data.Corpus, python: str, folder: Path) -> dict[str, float]:
     began = time.perf_counter()
     source, target = speedrun.vocabularies(corpus["train"])
     for part in ("train", "valid", "test"):
-        for language, vocabulary, texts in zip(
-            ("de", "en"), (source, target), zip(*corpus[part], strict=True), strict=True
-        ):
+        german, english = zip(*corpus[part], strict=True)
+        for language, vocabulary, texts in (("de", source, german), ("en", target, english)):
             lines = (" ".join(map(str, vocabulary.encode(text) or [data.UNK])) + "\n" for text in texts)
             (folder / f"{part}.{language}").write_text("".join(lines), encoding="utf-8")
     spent = time.perf_counter() - began
@@ -66,7 +64,7 @@ def run(corpus: data.Corpus, python: str, folder: Path) -> dict[str, float]:
     subprocess.run([python, "-P", Path(__file__).with_name("joey_side.py"), folder], check=True)
     found = json.loads((folder / "found.json").read_text(encoding="utf-8"))
     found["training_seconds"] += spent
-    for part in {"valid", "test"} & set(found):
+    for part in ("valid", "test"):
         written = [target.decode([int(id_) for id_ in ids if id_.isdigit()]) for ids in found.pop(part)]
         found[f"{part}_bleu"] = training.original_bleu(written, [text for _, text in corpus[part]]).score
     return dict(found)

@@ -24,10 +24,9 @@ class ByTheClock:
 
     def step(self, steps: int) -> None:
         left = 1 - (time.perf_counter() - self.began) / self.seconds
+        share = max(min((steps + 2) / self.warmup, left / 0.7, 1), 0)
         for group in self.trainer.optimizer.param_groups:
-            group["lr"] = self.trainer.args.learning_rate * max(
-                min((steps + 2) / self.warmup, left / 0.7, 1), 0
-            )
+            group["lr"] = self.trainer.args.learning_rate * share
         self.trainer.stats.is_max_update = left <= 0
 
     def state_dict(self) -> dict[str, Any]:
@@ -40,9 +39,8 @@ def batch_by_length(data: Any, tokens: int) -> None:
 
     def batches(_: Any) -> Iterator[list[int]]:
         groups: list[list[int]] = [[]]
-        for row in sorted(
-            range(len(data)), key=lambda row: (max(lengths[row]), lengths[row], random.random())
-        ):
+        order = sorted(range(len(data)), key=lambda row: (max(lengths[row]), lengths[row], random.random()))
+        for row in order:
             if groups[-1] and (len(groups[-1]) + 1) * max(lengths[row]) > tokens:
                 groups.append([])
             groups[-1].append(row)
@@ -58,15 +56,8 @@ def main(folder: Path) -> None:
     args = parse_global_args(config, rank=0, mode="train")
     model, train, valid, test = prepare(args, rank=0, mode="train")
     shared = {"device": args.device, "n_gpu": 0, "autocast": args.autocast}
-    trainer = TrainManager(
-        0,
-        model,
-        folder,
-        seed=args.seed,
-        train_args=args.train,
-        dev_args=set_validation_args(args.test),
-        **shared,
-    )
+    settings = {"seed": args.seed, "train_args": args.train, "dev_args": set_validation_args(args.test)}
+    trainer = TrainManager(0, model, folder, **settings, **shared)
     own_batches = TokenBatchSampler.__iter__
     batch_by_length(train, args.train.batch_size)
     left = max(config["seconds"] - (time.perf_counter() - began), 0.1)
@@ -76,10 +67,9 @@ def main(folder: Path) -> None:
     found = {"training_seconds": time.perf_counter() - began, "steps": trainer.stats.steps}
     TokenBatchSampler.__iter__ = own_batches
     for name, data in (("valid", valid), ("test", test)):
-        if name in config["translate"]:
-            began = time.perf_counter()
-            found[name] = predict(model, data, args=args.test, **shared)[3]
-            found["search_seconds"] = time.perf_counter() - began
+        began = time.perf_counter()
+        found[name] = predict(model, data, args=args.test, **shared)[3]
+        found["search_seconds"] = time.perf_counter() - began
     (folder / "found.json").write_text(json.dumps(found), encoding="utf-8")
 
 

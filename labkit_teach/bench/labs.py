@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,9 +24,8 @@ def _tagging(corpus: data.Corpus, tagger: training.Tagger, began: float, protoco
     figures = _timed(began)
     for name, part in (("accuracy", "test"), ("validation_accuracy", "valid")):
         guesses = tagger.tag([[word for word, _ in sentence] for sentence in corpus[part]])
-        hits = [
-            a == b for s, g in zip(corpus[part], guesses, strict=True) for (_, a), b in zip(s, g, strict=True)
-        ]
+        pairs = zip(chain.from_iterable(corpus[part]), chain.from_iterable(guesses), strict=True)
+        hits = [tag == guess for (_, tag), guess in pairs]
         figures[name] = 100 * sum(hits) / len(hits)
     return Result(figures, f"{protocol}; per cent of all test tokens, with no pretrained vectors", tagger)
 
@@ -55,9 +55,8 @@ def tagger(corpus: data.Corpus) -> Result:
         seed = len(members) * context.current().seed + index
         alone.append(training.train(member, batches, valid, longer, seed=seed).best.score.accuracy or 0)
     made.model = Committee(*members)
-    result = _tagging(
-        corpus, made, began, "The mean of three two-layer BiLSTMs on words and spelling, within 3 minutes"
-    )
+    protocol = "The mean of three two-layer BiLSTMs on words and spelling, within 3 minutes"
+    result = _tagging(corpus, made, began, protocol)
     result.figures["validation_accuracy_of_one"] = sum(alone) / len(alone)
     return result
 
@@ -71,20 +70,14 @@ def lab2(corpus: data.Corpus) -> Result:
     values, began = follow("2c", corpus)
     figures, translator = _timed(began), values["model"]
     figures["words_right_percent"] = training.word_scores(translator, values["test"])["words right %"]
-    return Result(
-        figures, "The one-head Transformer of 2c; greedy, on the large list's test words", translator
-    )
+    protocol = "The one-head Transformer of 2c; greedy, on the large list's test words"
+    return Result(figures, protocol, translator)
 
 
-def _translation(part: str, corpus: data.Corpus, beam: int, protocol: str) -> Result:
+def translation(corpus: data.Corpus, part: str, beam: int, protocol: str) -> Result:
     values, began = follow(part, corpus)
-    figures, translator = _timed(began), values["model"]
-    translator = replace(translator, beam=beam)
-    return Result(scores(translator, corpus)[0] | figures, f"{protocol}; {SCORING}", translator)
-
-
-def lab3(corpus: data.Corpus) -> Result:
-    return _translation("3b", corpus, 1, "The GRU of 3b, greedy")
+    figures, model = _timed(began), replace(values["model"], beam=beam)
+    return Result(scores(model, corpus)[0] | figures, f"{protocol}; {SCORING}", model)
 
 
 def ablation(corpus: data.Corpus) -> Result:
@@ -95,9 +88,8 @@ def ablation(corpus: data.Corpus) -> Result:
         translator = follow("3b", corpus, attention=attention).values["model"]
         key, written = name.replace(" ", "_"), translator.translate(sources)
         figures[f"bleu_{key}"] = training.original_bleu(written, references).score
-        figures[f"perplexity_{key}"] = training.evaluate(
-            translator.model, translator.batches(corpus["test"])
-        ).perplexity
+        score = training.evaluate(translator.model, translator.batches(corpus["test"]))
+        figures[f"perplexity_{key}"] = score.perplexity
         for band, span in BANDS.items():
             rows = [row for row, source in enumerate(sources) if len(data.tokenise(source)) in span]
             if rows:
@@ -108,10 +100,6 @@ def ablation(corpus: data.Corpus) -> Result:
         "short is up to 10 German tokens, and long 15 or more"
     )
     return Result(figures, protocol, translator)
-
-
-def lab4(corpus: data.Corpus) -> Result:
-    return _translation("4b", corpus, 4, "The Transformer of 4b, beam 4")
 
 
 def lab5(corpus: data.Corpus) -> Result:

@@ -22,6 +22,7 @@ from labkit.support import files
 from labkit_teach.bench.memory import peak_megabytes
 
 FORMAT = 1
+Measurement = tuple[dict[str, float], dict[str, Any]]  # one run's figures, and its conditions
 
 
 class Entry(NamedTuple):
@@ -41,9 +42,9 @@ ENTRIES = {
     "tagger": Entry("udpos", "labs.tagger"),
     "lab1": Entry("udpos", "labs.lab1"),
     "lab2": Entry("pig-latin", "labs.lab2"),
-    "lab3": Entry("multi30k", "labs.lab3"),
+    "lab3": Entry("multi30k", "labs.translation", ("3b", 1, "The GRU of 3b, greedy")),
     "ablation": Entry("multi30k", "labs.ablation"),
-    "lab4": Entry("ted", "labs.lab4"),
+    "lab4": Entry("ted", "labs.translation", ("4b", 4, "The Transformer of 4b, beam 4")),
     "lab5": Entry("speeches", "labs.lab5"),
     "assistant": Entry("conversations", "assistant.benchmark", (600,)),
 }
@@ -81,10 +82,8 @@ def _hardware() -> dict[str, Any]:
     }
 
 
-def _run(
-    entry: Entry, seed: int, budget: str, folder: Path | None
-) -> tuple[dict[str, float], dict[str, Any]]:
-    """Return one seed's figures and conditions. A process runs this once, so the peak memory is this run's."""
+def _measure(entry: Entry, seed: int, budget: str, folder: Path | None) -> Measurement:
+    """Run one seed, and save any model in `folder`. A process does this once, so the peak memory is this run's."""
     conditions = Context(budget=budget, seed=seed, starter_allowed=False).open()
     import torch
     import torch._dynamo  # every optimiser imports it, and those seconds are no part of training
@@ -109,14 +108,15 @@ def _run(
         "threads": torch.get_num_threads(),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         "versions": {"labkit": __version__, "torch": torch.__version__, "python": platform.python_version()},
+        "format": FORMAT,
+        "budget": budget,
+        "hardware": _hardware(),
     }
 
 
-def _run_in_new_process(
-    entry: Entry, seed: int, budget: str, folder: Path | None = None
-) -> tuple[dict[str, float], dict[str, Any]]:
+def _run(entry: Entry, seed: int, budget: str, folder: Path | None = None) -> Measurement:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_run, entry, seed, budget, folder).result()
+        return pool.submit(_measure, entry, seed, budget, folder).result()
 
 
 def _read_results(path: Path) -> dict[str, Any]:
@@ -151,8 +151,7 @@ def bench(
     names: Sequence[str], out: Path, seeds: int, baseline: bool, budget: str, peer: str | None = None
 ) -> Iterator[str]:
     """Yield a line for each run. `out/results.json` is updated after each, and keeps its other benchmarks."""
-    names = list(dict.fromkeys(names or ENTRIES))
-    entries = {name: _entry(name, peer) for name in names}
+    entries = {name: _entry(name, peer) for name in names or ENTRIES}
     if seeds < 1 or budget == "full":
         raise settings.UsageError("--seeds must be at least 1, and the budget lab or smoke.")
     if budget != "smoke":
@@ -164,31 +163,21 @@ def bench(
     results = _read_results(path)
     out.mkdir(parents=True, exist_ok=True)
 
-    def record(name: str, entry: dict[str, Any]) -> None:
-        files.write_text(path, json.dumps(results | {name: entry}, indent=2) + "\n")
-        results[name] = entry
+    def save() -> None:
+        files.write_text(path, json.dumps(results, indent=2) + "\n")
 
-    for name in names:
+    for name, entry in entries.items():
         runs: list[dict[str, float]] = []
         for seed in range(first, first + seeds):
-            figures, conditions_used = _run_in_new_process(
-                entries[name], seed, budget, out / name if seed == first else None
-            )
+            figures, conditions = _run(entry, seed, budget, out / name if seed == first else None)
             runs.append(figures)
             means = {figure: statistics.mean(run[figure] for run in runs) for figure in figures}
             means["peak_memory_mb"] = max(run["peak_memory_mb"] for run in runs)
-            facts = {
-                "format": FORMAT,
-                "budget": budget,
-                "hardware": _hardware(),
-                "seeds": list(range(first, seed + 1)),
-            }
-            record(name, means | conditions_used | facts | {"runs": runs})
+            results[name] = means | conditions | {"seeds": list(range(first, seed + 1)), "runs": runs}
+            save()
             yield _line(f"{name}, seed {seed}", figures)
-        for other, entry in BASELINES.items() if baseline and name == "speedrun" else ():
-            figures, conditions_used = _run_in_new_process(entry, first, budget)
-            found = results[name].get("baseline", {}) | {
-                other: figures | {"protocol": conditions_used["protocol"]}
-            }
-            record(name, results[name] | {"baseline": found})
+        for other in BASELINES if baseline and name == "speedrun" else ():
+            figures, conditions = _run(BASELINES[other], first, budget)
+            results[name].setdefault("baseline", {})[other] = figures | {"protocol": conditions["protocol"]}
+            save()
             yield _line(f"baseline {other}", figures)

@@ -8,7 +8,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from labkit import settings
 from labkit.data.subwords import Subwords
 from labkit.models.lexical import LexicalTransformer
 from labkit.models.transformer import Transformer
@@ -17,7 +16,6 @@ from labkit.training.optimisers import Recipe, orthogonalise_quickly
 from labkit.training.train import train
 from labkit.training.translator import Translator
 from labkit_teach.bench.fused_layers import fused
-from labkit_teach.bench.precision import fastest_dtype
 
 Pairs = Sequence[tuple[str, str]]
 
@@ -58,14 +56,10 @@ def orthogonalise_in_parts(matrices: Tensor, parts: int, dtype: torch.dtype) -> 
 
 
 def speedrun(
-    pairs: Pairs, valid: Pairs, seconds: float, plan: Plan, dtype: torch.dtype | None = None
+    pairs: Pairs, valid: Pairs, seconds: float, plan: Plan, dtype: torch.dtype
 ) -> tuple[Translator, History]:
-    """Train a translator on raw `pairs` within `seconds`, including the time to build the vocabularies.
-
-    Matrix products are in `dtype`, which defaults to the fastest type on this machine.
-    """
+    """Train a translator on raw `pairs` within `seconds`, vocabularies included. Matrix products are in `dtype`."""
     began = time.perf_counter()
-    dtype = dtype or fastest_dtype(settings.device())
     source, target = vocabularies(pairs)
     kind = LexicalTransformer if plan.short else partial(Transformer, neighbours=True, readout=True)
     model = kind(

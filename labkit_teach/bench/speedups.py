@@ -70,10 +70,8 @@ def gains() -> Iterator[tuple[str, float]]:
 
     model = models.Transformer(words, words, 128, 2, (3, 2), 256, readout=True).eval().requires_grad_(False)
     plain = partial(beam_search, source=_sentences(100, 3), beam=4)
-    yield (
-        "KV cache (beam 4, 16 tokens)",
-        _ratio(partial(plain, model), partial(fast.with_cache, model, plain), 3),
-    )
+    cached = partial(fast.with_cache, model, plain)
+    yield "KV cache (beam 4, 16 tokens)", _ratio(partial(plain, model), cached, 3)
 
 
 def benchmark() -> Result:

@@ -83,8 +83,5 @@ def speedrun(corpus: data.Corpus, seconds: int) -> Result:
     if seconds >= 300:
         uncached = translator.translate([source for source, _ in corpus["test"]], search=beam_search)
         figures["sentences_unlike_uncached"] = sum(a != b for a, b in zip(written, uncached, strict=True))
-    return Result(
-        figures,
-        f"From scratch in {allowance(seconds):g} s, products in {dtype}, beam {translator.beam}; {SCORING}. {plan}",
-        translator,
-    )
+    protocol = f"From scratch in {allowance(seconds):g} s, products in {dtype}, beam {translator.beam}"
+    return Result(figures, f"{protocol}; {SCORING}. {plan}", translator)
