@@ -6,42 +6,21 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from labkit import settings
 from labkit.settings import UsageError
 from labkit.support.files import write_text
-from labkit_teach.cli.student import work_folder
-from labkit_teach.course import Course, extra_files, notebooks, pictures, release, startup, testing
+from labkit_teach.course import Course, editions, extra_files, notebooks, pictures, release, startup, testing
 from labkit_teach.course.parts import Part, part_of
 from labkit_teach.grading.limits import Limits
 
-
-def open_lab(args: argparse.Namespace, course: Course) -> int:
-    work = work_folder(course)
-    done = release.hand_out(course, work)
-    for line in done.written:
-        print(line, flush=True)
-    if _report_faults(done.faults) and len(done.faults) == len(course.find()):
-        return 1
-    command = [
-        sys.executable,
-        "-m",
-        "jupyterlab",
-        "index.ipynb",
-        "--LabApp.default_url=/lab/tree/index.ipynb",
-    ]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container
-        command.append("--allow-root")
-    environment = startup.environment() | notebooks.kernel_environment(args.budget)
-    with subprocess.Popen(command, cwd=work, env=environment) as jupyter:
-        while True:
-            try:
-                return min(abs(jupyter.wait()), 1)
-            except KeyboardInterrupt:  # JupyterLab got it too, and asks whether to stop
-                continue
+T = TypeVar("T")
 
 
 def _report_faults(faults: Mapping[Path, str]) -> bool:
@@ -51,6 +30,12 @@ def _report_faults(faults: Mapping[Path, str]) -> bool:
     return bool(faults)
 
 
+def _read_each(course: Course, parts: Sequence[str], read: Callable[[Path], T]) -> tuple[dict[Path, T], bool]:
+    """Return what `read` makes of each of these parts, and whether an error was reported for any."""
+    found, faults = course.read_each(parts, read)
+    return found, _report_faults(faults)
+
+
 def _grade_worked_notebook(course: Course, path: Path, part: Part) -> None:
     if course.checks.files and not course.is_built_in:
         from labkit_teach.grading import worked_notebooks  # only now, since it imports torch
@@ -58,23 +43,43 @@ def _grade_worked_notebook(course: Course, path: Path, part: Part) -> None:
         worked_notebooks.require_full_points(course, path, part)
 
 
-def _valid_parts(
-    course: Course, parts: Sequence[str] = (), test: release.PartTest | None = None
-) -> tuple[list[Path], bool]:
-    """Return the parts that can be handed out, and whether an error was reported for any other."""
-    faults = release.faults(course, parts, test)
-    return [path for path in course.find(parts) if path not in faults], _report_faults(faults)
+def _work_folder(course: Course) -> Path:
+    return (settings.ROOT if settings.IN_CHECKOUT and course.is_built_in else Path.cwd()) / "work"
 
 
-def _readable_parts(course: Course, parts: Sequence[str]) -> tuple[list[Path], bool]:
-    """Like `_valid_parts`, but ignore errors in a part's points or solution markers."""
-    faults = {}
-    for path in course.find(parts):
-        try:
-            notebooks.read(path)
-        except settings.LabkitError as error:
-            faults[path] = str(error)
-    return [path for path in course.find(parts) if path not in faults], _report_faults(faults)
+def open_lab(args: argparse.Namespace, course: Course) -> int:
+    work = _work_folder(course)
+    done = release.hand_out(course, work)
+    for line in done.written:
+        print(line, flush=True)
+    if _report_faults(done.faults) and not done.ready:
+        return 1
+    command = [sys.executable, "-m", "jupyterlab", "index.ipynb"]
+    command.append("--LabApp.default_url=/lab/tree/index.ipynb")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in a container
+        command.append("--allow-root")
+    environment = startup.environment() | notebooks.kernel_environment(args.budget)
+    with subprocess.Popen(command, cwd=work, env=environment) as jupyter:
+        while True:
+            with suppress(KeyboardInterrupt):  # JupyterLab got it too, and asks whether to stop
+                return min(abs(jupyter.wait()), 1)
+
+
+def status(args: argparse.Namespace, course: Course) -> int:
+    from labkit_teach.grading.student.overview import overview
+
+    is_among_notebooks = Path("index.ipynb").exists()  # as in JupyterLab's terminal
+    folder = args.folder or (Path.cwd() if is_among_notebooks else _work_folder(course))
+    print("\n".join(overview(folder, course)))
+    return 0
+
+
+def hand_in(args: argparse.Namespace, course: Course) -> int:
+    from labkit_teach.grading.student.hand_in import hand_in
+
+    out = args.out or args.notebook.parent / f"{args.notebook.stem}.zip"
+    print("\n".join(hand_in(args.notebook, out, course)))
+    return 0
 
 
 def new(args: argparse.Namespace, course: Course) -> int:
@@ -93,13 +98,11 @@ def import_(args: argparse.Namespace, course: Course) -> int:
 
 def handout(args: argparse.Namespace, course: Course) -> int:
     done = release.hand_out(course, args.folder, args.parts, _grade_worked_notebook)
-    if not course.is_built_in:
-        from labkit_teach.course import editions
-
-        editions.remember(course, [path for path in course.find(args.parts) if path not in done.faults])
+    editions.remember(course, done.ready)
     leaks = release.leaks(course, args.folder, done)
-    is_current = not (done.written or done.faults or leaks)
-    for line in (*([f"{args.folder} is up to date."] if is_current else done.written), *done.remarks):
+    if not (done.written or done.faults or leaks):
+        print(f"{args.folder} is up to date.")
+    for line in (*done.written, *done.remarks):
         print(line, flush=True)
     for line in leaks:
         print(line, file=sys.stderr)
@@ -107,25 +110,21 @@ def handout(args: argparse.Namespace, course: Course) -> int:
 
 
 def site(args: argparse.Namespace, course: Course) -> int:
-    from labkit_teach.course import editions
     from labkit_teach.course.site.build import build
     from labkit_teach.course.site.front_page import install_address
 
-    faults = build(course, args.folder, args.parts)
-    if published := [path for path in course.find(args.parts) if path not in faults]:
-        if not course.is_built_in:
-            editions.remember(course, published)
+    done = build(course, args.folder, args.parts)
+    editions.remember(course, done.ready)
+    if done.ready:
+        names = ", ".join(map(part_of, done.ready))
+        print(f"The site has {names}. Open {args.folder / 'index.html'}", flush=True)
+    if done.ready and not install_address(course):
         print(
-            f"The site has {', '.join(map(part_of, published))}. Open {args.folder / 'index.html'}",
-            flush=True,
+            "labkit: warning: the hand-outs have no address from which to install labkit, so they cannot "
+            'start where it is missing. Set install = "pip install git+URL" in course.toml.',
+            file=sys.stderr,
         )
-        if not install_address(course):
-            print(
-                "labkit: warning: the hand-outs have no address from which to install labkit, so they cannot "
-                'start where it is missing. Set install = "pip install git+URL" in course.toml.',
-                file=sys.stderr,
-            )
-    return int(_report_faults(faults))
+    return int(_report_faults(done.faults))
 
 
 def slides(args: argparse.Namespace, course: Course) -> int:
@@ -133,11 +132,10 @@ def slides(args: argparse.Namespace, course: Course) -> int:
     from labkit_teach.course.site.slides import render
 
     release.refuse_sources(course, args.folder)
-    paths, failed = _valid_parts(course, args.parts)
+    ready, failed = _read_each(course, args.parts, partial(release.prepare, course))
     secret = answers.secrets(course.parts.values())
-    for path in paths:
+    for path, (part, _) in ready.items():
         deck = args.folder / f"{path.stem}.slides.html"
-        part = course.parts[part_of(path)]
         used = extra_files.used_by([part.handout], course.notebooks)
         write_text(deck, render(part, secret, course.title, used))
         print(deck, flush=True)
@@ -152,30 +150,31 @@ def test(args: argparse.Namespace, course: Course) -> int:
         if not has_unit_tests:
             raise UsageError("--quick runs labkit's own unit tests, so it needs a clone, and takes no part.")
         return testing.run_pytest(unit_tests, "smoke", [*options, "-m", "not slow"])
-    paths, failed = _valid_parts(course, args.parts, _grade_worked_notebook)
-    paths = [*unit_tests, *paths]
+    prepare = partial(release.prepare, course, test=_grade_worked_notebook)
+    ready, failed = _read_each(course, args.parts, prepare)
+    paths = [*unit_tests, *ready]
     return int(not paths or testing.run_pytest(paths, "smoke", options) or failed)
 
 
 def verify(args: argparse.Namespace, course: Course) -> int:
-    paths, failed = _valid_parts(course, args.parts)
+    ready, failed = _read_each(course, args.parts, partial(release.prepare, course))
     if args.budget == "full":
         raise UsageError("The stored outputs are from the lab budget; for the full one, use `labkit run`.")
     if args.budget == "lab":
-        notebooks.fetch_data(map(notebooks.read, paths))
-    return int(not paths or testing.run_pytest(paths, args.budget, seed=args.seed) or failed)
+        notebooks.fetch_data(each.part.worked for each in ready.values())
+    return int(not ready or testing.run_pytest(list(ready), args.budget, seed=args.seed) or failed)
 
 
 def run(args: argparse.Namespace, course: Course) -> int:
     from labkit_teach.course.site.export import export
 
-    paths, failed = _readable_parts(course, args.parts)
+    worked, failed = _read_each(course, args.parts, notebooks.read)
     if args.out.resolve() == course.notebooks.resolve():
         raise UsageError("That would overwrite the worked notebooks; `labkit store` is the command for that.")
     args.out.mkdir(parents=True, exist_ok=True)
     environment = notebooks.kernel_environment(args.budget) | {"LABKIT_NOTEBOOKS": str(course.notebooks)}
-    for path in paths:
-        began, notebook = time.monotonic(), notebooks.read(path)
+    for path, notebook in worked.items():
+        began = time.monotonic()
         print(f"{path.name} ... ", end="", flush=True)
         if any(pictures.missing(notebook)):  # a page cannot be made without them
             pictures.embed(notebook)
@@ -221,8 +220,6 @@ def mark(args: argparse.Namespace, course: Course) -> int:
     import signal
     import threading
     import webbrowser
-    from contextlib import suppress
-    from functools import partial
 
     from labkit_teach.grading import batch
     from labkit_teach.grading.manual_grading.server import Server
@@ -283,9 +280,9 @@ def store(args: argparse.Namespace, course: Course) -> int:
     from labkit_teach.course import stored
 
     _require_writable(course, "store")
-    paths, failed = _readable_parts(course, args.parts)
-    notebooks.fetch_data(map(notebooks.read, paths))
-    for path in paths:
+    worked, failed = _read_each(course, args.parts, notebooks.read)
+    notebooks.fetch_data(worked.values())
+    for path in worked:
         for seed in args.seeds:
             began = time.monotonic()
             stored.store(path, seed, args.out)
@@ -301,8 +298,8 @@ def draw(args: argparse.Namespace, course: Course) -> int:
     from labkit_teach.course import stored
 
     _require_writable(course, "draw")
-    paths, failed = _readable_parts(course, args.parts)
-    for path in paths:
+    worked, failed = _read_each(course, args.parts, notebooks.read)
+    for path in worked:
         problems = stored.draw(path)
         print("\n".join(f"{path.name}: {words}" for words in problems or ["drawn"]), flush=True)
         failed |= bool(problems)

@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Collection, Sequence
 
 from labkit import settings
 from labkit_teach.course import Course, hub_models, notebooks
@@ -23,55 +22,43 @@ def data(args: argparse.Namespace, course: Course) -> int:
     from labkit.support import hub
 
     manifest = download.manifest()
-    corpora, models = _needed(args.names, course, args.budget, manifest)
-    if not (corpora or models):
-        print("There is nothing to download.")
-        return 0
-    megabytes: dict[str, float | None] = {
-        name: sum(file.bytes for file in manifest[name]) / 1e6 for name in corpora
-    }
-    megabytes |= {name: MEGABYTES.get(hub.full_name(name)) for name in models}
-    _announce(megabytes)
-    ready = [_fetched(name, download.fetch) for name in corpora]
-    ready += [_fetched(name, notebooks.fetch_model) for name in models]
-    print(f"{sum(ready)} of {len(ready)} are ready. Corpora are kept in {settings.downloads()}")
-    return int(not all(ready))
-
-
-def _needed(
-    names: Sequence[str], course: Course, budget: str, known: Collection[str]
-) -> tuple[list[str], list[str]]:
-    """Return the corpora and the models that these parts and corpus names stand for. No names stand for all."""
-    corpora = [name for name in names or known if name in known]
-    parts = [name for name in names if name not in known]
+    corpora = [name for name in args.names or manifest if name in manifest]
+    parts = [name for name in args.names if name not in manifest]
     if unknown := [name for name in parts if not name[:1].isdigit()]:
         raise settings.UsageError(
-            f"There is no corpus {unknown[0]!r}; name a part such as 3b, or choose from {', '.join(known)}."
+            f"There is no corpus {unknown[0]!r}; name a part such as 3b, or choose from {', '.join(manifest)}."
         )
     models = []
-    for path in course.find(parts) if parts or not names else []:
+    for path in course.find(parts) if parts or not args.names else []:
         notebook = notebooks.read(path)
-        corpora += [name for name in notebooks.corpora_of(notebook) if name in known]
-        models += hub_models.needed(notebook, "full" if budget == "full" else "lab")
-    return list(dict.fromkeys(corpora)), list(dict.fromkeys(models))
+        corpora += [name for name in notebooks.corpora_of(notebook) if name in manifest]
+        models += hub_models.needed(notebook, "full" if args.budget == "full" else "lab")
+    megabytes: dict[str, float | None] = {}
+    megabytes |= {name: sum(file.bytes for file in manifest[name]) / 1e6 for name in corpora}
+    megabytes |= {name: MEGABYTES.get(hub.full_name(name)) for name in models}
+    if not megabytes:
+        print("There is nothing to download.")
+        return 0
+    _announce(megabytes)
+    ready = 0
+    for name in megabytes:
+        fetch = download.fetch if name in corpora else notebooks.fetch_model
+        try:
+            fetch(name)
+        except settings.LabkitError as error:
+            print(error, file=sys.stderr)
+        else:
+            print(f"{name} is ready.", flush=True)
+            ready += 1
+    print(f"{ready} of {len(megabytes)} are ready. Corpora are kept in {settings.downloads()}")
+    return int(ready < len(megabytes))
 
 
 def _announce(megabytes: dict[str, float | None]) -> None:
     width = max(map(len, megabytes))
     for name, size in megabytes.items():
         print(f"{name:{width}}  " + ("size unknown" if size is None else f"{size:7.2f} MB"))
-    total = sum(size or 0 for size in megabytes.values())
-    others = ", and the models of unknown size" if None in megabytes.values() else ""
-    print(
-        f"In all {total:,.2f} MB{others}. Files that are already here are not downloaded again.", flush=True
-    )
-
-
-def _fetched(name: str, fetch: Callable[[str], object]) -> bool:
-    try:
-        fetch(name)
-    except settings.LabkitError as error:
-        print(error, file=sys.stderr)
-        return False
-    print(f"{name} is ready.", flush=True)
-    return True
+    total = f"{sum(size or 0 for size in megabytes.values()):,.2f} MB"
+    if None in megabytes.values():
+        total += ", and the models of unknown size"
+    print(f"In all {total}. Files that are already here are not downloaded again.", flush=True)

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
+from typing import Any
 from urllib.parse import unquote
 
 from nbformat import NotebookNode
@@ -77,13 +78,20 @@ def refuse_answers(part: Part, folder: Path) -> None:
 
 def agents_file(folder: Path) -> bytes:
     """Return the course's instructions to coding assistants, or else labkit's."""
-    return (
-        folder / AGENTS if (folder / AGENTS).exists() else Path(__file__).with_name("tutor.md")
-    ).read_bytes()
+    path = folder / AGENTS if (folder / AGENTS).exists() else Path(__file__).with_name("tutor.md")
+    return path.read_bytes()
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """Read a record of what was handed out to a folder. It is empty if nothing was."""
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (ValueError, TypeError):
+        raise LabkitError(f"{path} is damaged. Delete it, and run the command again.") from None
 
 
 def _record(folder: Path) -> dict[str, str]:
-    return json.loads((folder / RECORD).read_bytes())["files"] if (folder / RECORD).exists() else {}
+    return read_record(folder / RECORD).get("files", {})
 
 
 def delivered(folder: Path) -> dict[str, bool]:

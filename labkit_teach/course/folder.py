@@ -1,21 +1,23 @@
 """A course: a folder of worked notebooks, and the checks that they call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from nbformat import NotebookNode
 from nbformat.v4 import new_notebook
 
 from labkit import settings
 from labkit.support.check_files import CheckFiles
-from labkit_teach.course import notebooks, personal_seeds, release, syllabus
+from labkit_teach.course import notebooks, personal_seeds, syllabus
 from labkit_teach.course.parts import Part, in_order, part_of, select
 from labkit_teach.course.syllabus import Assignment
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,6 @@ class Course:
         return self.syllabus.title
 
     @property
-    def install(self) -> str:
-        """The shell command that installs labkit, or "" if the course gives none."""
-        return self.syllabus.install
-
-    @property
     def timezone(self) -> tzinfo | None:
         return self.syllabus.timezone
 
@@ -81,6 +78,18 @@ class Course:
         """Return the worked notebooks of these parts ("3b", or "3" for the whole lab), or of all parts."""
         paths = in_order(self.notebooks.glob("*.ipynb"))
         return [path for name in select(paths, parts) for path in paths if part_of(path) == name] or paths
+
+    def read_each(
+        self, parts: Sequence[str], read: Callable[[Path], T]
+    ) -> tuple[dict[Path, T], dict[Path, str]]:
+        """Return what `read` makes of each of these parts, and the message for each where it raised an error."""
+        found, faults = {}, {}
+        for path in self.find(parts):
+            try:
+                found[path] = read(path)
+            except settings.LabkitError as error:
+                faults[path] = str(error)
+        return found, faults
 
     def part(self, path: Path) -> Part:
         """Read a part from disk. If its author made an error, `fault` describes it."""
@@ -137,10 +146,3 @@ class Course:
             with suppress(settings.LabkitError):  # a stray file, such as the ._ twin that macOS leaves
                 found[path.name] = notebooks.read(path)
         return found
-
-    def hand_out(self, folder: Path, parts: Sequence[str] = ()) -> list[str]:
-        """Write these parts' hand-outs into `folder`, and return a line for each file written."""
-        done = release.hand_out(self, folder, parts)
-        if done.faults:
-            raise settings.LabkitError("\n".join(done.faults.values()))
-        return done.written

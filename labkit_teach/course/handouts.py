@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from urllib.parse import unquote
 
 from nbformat import NotebookNode
 
@@ -24,10 +23,9 @@ CELL_KEYS = ("nbgrader", "labkit", "tags", "jupyter", "editable", "deletable", "
 
 def _resembles_a_marker(line: str) -> bool:
     letters = re.sub("[^a-z]", "", line.lower())
-    is_close = len(letters) < 20 and get_close_matches(
-        letters, ("beginsolution", "endsolution"), cutoff=0.851
-    )
-    return bool(is_close) or bool(re.search(r"#\W*(begin|start|end)[\W_]*solution", line, re.IGNORECASE))
+    if len(letters) < 20 and get_close_matches(letters, ("beginsolution", "endsolution"), cutoff=0.851):
+        return True
+    return bool(re.search(r"#\W*(begin|start|end)[\W_]*solution", line, re.IGNORECASE))
 
 
 def _without_answers(cell: NotebookNode, where: str) -> str:
@@ -73,10 +71,7 @@ def derive(worked: NotebookNode, name: str) -> NotebookNode:
             cell.outputs, cell.execution_count = [], None
             continue
         cell.source = link_to_copy(cell.source)
-        shown = set(map(unquote, pictures.REFERENCE.findall(cell.source)))
-        if kept := {
-            file: data for file, data in cell.pop("attachments", {}).items() if unquote(file) in shown
-        }:
+        if kept := pictures.shown(cell.pop("attachments", {}), cell.source):
             cell.attachments = kept
     handout.metadata = _only(handout.metadata, NOTEBOOK_KEYS)
     handout.metadata.labkit = _only(handout.metadata.get("labkit") or {}, LABKIT_KEYS)

@@ -9,7 +9,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, writes
 
 from labkit.settings import LabkitError, UsageError
 from labkit.support import names
-from labkit_teach.course import Course, extra_files, notebooks
+from labkit_teach.course import Course, extra_files, notebooks, trees
 from labkit_teach.course.headings import HEADING, nbgrader_metadata
 from labkit_teach.course.parts import Part, part_of
 from labkit_teach.saved_notebooks.markdown import fenced
@@ -138,11 +138,8 @@ def import_notebook(path: Path, part: str, course: Course) -> list[str]:
     contents = {name: f"{writes(worked)}\n".encode(), **dict(conversion.files())}
     used = extra_files.used_by([notebooks.read(path)], path.parent)
     contents |= {f"notebooks/{file}": content for file, content in used.items()}
-    for file, content in contents.items():
-        if (course.folder / file).exists() and (course.folder / file).read_bytes() != content:
-            raise UsageError(f"{course.folder / file} is there already, so nothing was written.")
-    for file, content in contents.items():
-        (course.folder / file).parent.mkdir(parents=True, exist_ok=True)
-        (course.folder / file).write_bytes(content)
+    there = {file for file in contents if (course.folder / file).is_file()}
+    same = {file for file in there if (course.folder / file).read_bytes() == contents[file]}
+    trees.add({file: content for file, content in contents.items() if file not in same}, course.folder)
     summary = f"Part {part} has {len(conversion.public)} test cell(s) and {conversion.questions} hand-graded answer(s)."
     return [*(f"{file}: new" for file in contents), summary]

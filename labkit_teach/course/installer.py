@@ -116,14 +116,18 @@ def origin() -> list[str]:
     return []
 
 
+def source(line: str) -> list[str]:
+    """Return pip's arguments for the course's `install` line or, without one, for this labkit's own origin."""
+    return arguments(line) if line else origin()
+
+
 def _literal(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) < 85 else f"{text}  # noqa: E501"
 
 
-def cell(source: list[str], has_checks: bool = False) -> NotebookNode:
-    """Make the installer cell. `source` comes from `arguments` or `origin`."""
-    address, *options = source or [""]
+def cell(pip_arguments: list[str], has_checks: bool = False) -> NotebookNode:
+    address, *options = pip_arguments or [""]
     code = CODE.substitute(
         opening=OPENING,
         address=_literal(address),

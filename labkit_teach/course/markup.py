@@ -24,6 +24,10 @@ _MATHML_ATTRIBUTES += " movablelimits largeop lspace rspace notation"
 _HTML = "a b blockquote br code dd del details div dl dt em h1 h2 h3 h4 h5 h6 hr i img ins kbd li mark ol p"
 _HTML += " pre small span strong sub summary sup table tbody td tfoot th thead tr u ul center font"
 _TAGS = {*_HTML.split(), *_MATHML.split(), "s"}
+_ATTRIBUTES = {tag: set(_MATHML_ATTRIBUTES.split()) for tag in _MATHML.split()}
+_ATTRIBUTES |= {"mspace": {"width"}, "a": {"href"}, "img": {"src", "alt"}, "ol": {"start"}}
+_ATTRIBUTES |= {"td": {"colspan", "rowspan"}, "th": {"colspan", "rowspan"}}
+_SCHEMES = {"http", "https", "mailto", "data"}
 
 # As Pandoc has it, `$5 and $6` is money: no digit follows the closing dollar, and no space stands just before it
 # unless one follows the opening dollar too.
@@ -43,11 +47,9 @@ def to_html(markdown: str, attachments: Mapping[str, Any] | None = None) -> Mark
 
     Nothing is lost: broken TeX, forbidden tags and the addresses of remote pictures are shown as text.
     """
-    return (
-        _rendered(markdown, attachments)
-        if isinstance(attachments, Mapping) and attachments
-        else _plain(markdown)
-    )
+    if isinstance(attachments, Mapping) and attachments:
+        return _rendered(markdown, attachments)
+    return _plain(markdown)
 
 
 @lru_cache(maxsize=4096)
@@ -58,23 +60,8 @@ def _plain(markdown: str) -> Markup:
 
 def _rendered(markdown: str, attachments: Mapping[str, Any]) -> Markup:
     html = _parser().render(markdown.encode(errors="replace").decode(), {"attachments": attachments})
-    return Markup(
-        nh3.clean(
-            html,
-            tags=_TAGS,
-            attributes={
-                **{tag: set(_MATHML_ATTRIBUTES.split()) for tag in _MATHML.split()},
-                "mspace": {"width"},
-                "a": {"href"},
-                "img": {"src", "alt"},
-                "ol": {"start"},
-                "td": {"colspan", "rowspan"},
-                "th": {"colspan", "rowspan"},
-            },
-            attribute_filter=_without_network,
-            url_schemes={"http", "https", "mailto", "data"},
-        )
-    )
+    clean = nh3.clean(html, _TAGS, attributes=_ATTRIBUTES, attribute_filter=_offline, url_schemes=_SCHEMES)
+    return Markup(clean)
 
 
 def picture(bundle: object) -> str | None:
@@ -95,7 +82,7 @@ def _is_inline_picture(address: str) -> bool:
     return address.startswith(tuple(f"data:{kind};base64," for kind in PICTURES))
 
 
-def _without_network(tag: str, attribute: str, value: str) -> str | None:
+def _offline(tag: str, attribute: str, value: str) -> str | None:
     if attribute == "src":
         return value if _is_inline_picture(value) else None
     if attribute == "href":
@@ -159,12 +146,8 @@ def _display_maths(state: StateBlock, first: int, end: int, silent: bool) -> boo
 
 def _image(address: str, words: str, attachments: Mapping[str, Any]) -> str:
     name = address.removeprefix("attachment:").removeprefix("./")
-    source = (
-        address
-        if _is_inline_picture(address)
-        else picture(attachments.get(name) or attachments.get(unquote(name)))
-    )
-    if source:
+    attached = attachments.get(name) or attachments.get(unquote(name))
+    if source := address if _is_inline_picture(address) else picture(attached):
         return f'<img src="{escape(source)}" alt="{escape(words)}">'
     return f"<code>[a picture that is not in the notebook: {escape(words)} {escape(unquote(address)[:200])}]</code>"
 
@@ -191,6 +174,15 @@ def _is_structure(state: StateBlock, first: int, end: int, silent: bool) -> bool
     return True
 
 
+def _render_token(renderer: object, tokens: Any, index: int, options: object, env: Mapping[str, Any]) -> str:
+    token = tokens[index]
+    if token.type == "maths":
+        return typeset(token.content, token.block)
+    if token.type == "image":
+        return _image(token.attrs["src"], token.content, env["attachments"])
+    return inline_html(token.content, env["attachments"])
+
+
 @cache
 def _parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark").enable(["table", "strikethrough"]).disable(["html_block", "reference"])
@@ -198,14 +190,6 @@ def _parser() -> MarkdownIt:
     parser.block.ruler.before("table", "display_maths", _display_maths, ends)  # type: ignore[arg-type]
     parser.block.ruler.before("table", "structure", _is_structure, ends)  # type: ignore[arg-type]
     parser.inline.ruler.before("escape", "maths", _inline_maths)
-    parser.add_render_rule("maths", lambda _, tokens, i, *rest: typeset(tokens[i].content, tokens[i].block))
-    parser.add_render_rule(
-        "html_inline", lambda _, tokens, i, options, env: inline_html(tokens[i].content, env["attachments"])
-    )
-    parser.add_render_rule(
-        "image",
-        lambda _, tokens, i, options, env: _image(
-            tokens[i].attrs["src"], tokens[i].content, env["attachments"]
-        ),
-    )
+    for kind in ("maths", "html_inline", "image"):
+        parser.add_render_rule(kind, _render_token)
     return parser

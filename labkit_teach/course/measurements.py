@@ -8,7 +8,8 @@ from dataclasses import asdict
 from typing import Any
 
 from labkit.session.figures import Claim, Figures, Number
-from labkit.support import caveats, outputs
+from labkit.support import caveats
+from labkit_teach.course.notebooks import declared
 
 DEVIATIONS = 6  # a few seeds give only a rough standard deviation, and a course has hundreds of figures
 LEAST_SHARE = 0.02
@@ -16,7 +17,7 @@ LEAST_SHARE = 0.02
 
 def figures_of(output: Mapping[str, Any]) -> Figures | None:
     """Return the table that an output stores, if it is one of `lab.figures`."""
-    facts = output.get("data", {}).get(outputs.MIME, {})
+    facts = declared(output)
     if facts.get("kind") != "figures":
         return None
     numbers = [Number(**number) for number in facts["numbers"]]
@@ -25,7 +26,7 @@ def figures_of(output: Mapping[str, Any]) -> Figures | None:
 
 def claim_of(output: Mapping[str, Any]) -> Claim | None:
     """Return the claim that an output stores, if it is one of `lab.claim`."""
-    facts = output.get("data", {}).get(outputs.MIME, {})
+    facts = declared(output)
     if facts.get("kind") != "claim":
         return None
     return Claim(facts["words"], facts["holds"], list(facts["caveats"]), facts["judged"])

@@ -10,7 +10,7 @@ from pathlib import Path
 import nbformat
 
 from labkit import settings
-from labkit_teach.course import Course, index, notebooks
+from labkit_teach.course import Course, index, notebooks, trees
 from labkit_teach.course.parts import part_of, part_order
 
 EXAMPLE = settings.ROOT / "example"
@@ -67,27 +67,21 @@ def create(folder: Path, source: Course, parts: Sequence[str] = (), syllabus: st
     wanted = [part for part in parts if part != EXAMPLE.name]
     chosen = source.find(wanted) if wanted or not parts else []
     added = _example_part(example, chosen)
+    files = {path.name: path.read_bytes() for path in chosen} | added
     worked = {path.name: notebooks.read(path) for path in chosen}
     worked |= {name: nbformat.reads(content.decode(), as_version=4) for name, content in added.items()}
-    files = {path.name: path.read_bytes() for path in chosen} | added
     names = [part_of(Path(name)) for name in files]
     title = folder.resolve().name
-    listing = index.listing(source.guides.get(index.NAME), title, worked)
+    listing = nbformat.writes(index.listing(source.guides.get(index.NAME), title, worked)) + "\n"
     toml = SETTINGS.format(title=json.dumps(title, ensure_ascii=False)) + weeks
     toml += "".join(ASSIGNMENT.format(name) for name in names if name not in scheduled)
-    contents = {f"notebooks/{name}": content for name, content in files.items()}
-    contents |= {
-        f"checks/{name}": data for name, data in (example.checks.files | source.checks.files).items()
-    }
-    for name in ("course.toml", f"notebooks/{index.NAME}", *contents):
-        if (folder / name).exists():
-            raise settings.UsageError(f"{folder / name} is there already, so nothing was written.")
+    checks = example.checks.files | source.checks.files
     optional = {".gitignore": IGNORED.encode(), WORKFLOW: (EXAMPLE / "workflow.yml").read_bytes()}
+    contents = {"course.toml": toml.encode(), f"notebooks/{index.NAME}": listing.encode()}
+    contents |= {f"notebooks/{name}": content for name, content in files.items()}
+    contents |= {f"checks/{name}": content for name, content in checks.items()}
     contents |= {name: content for name, content in optional.items() if not (folder / name).exists()}
-    for name, content in (contents | {"course.toml": toml.encode()}).items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
-    notebooks.write(listing, folder / "notebooks" / index.NAME)
+    trees.add(contents, folder)
     yield f"{folder} holds {', '.join(names)}. It holds their answers too, so keep it private."
     for path in chosen:
         code = "\n".join(cell.source for cell in worked[path.name].cells)

@@ -6,12 +6,13 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import nbformat
 from nbformat import NotebookNode
 
 from labkit import settings
-from labkit.support import files
+from labkit.support import files, outputs
 from labkit_teach.course import hub_models, runner
 
 CELL_SECONDS = {"smoke": 300, "lab": 1200, "full": None}
@@ -28,10 +29,23 @@ def write(notebook: NotebookNode, path: Path) -> None:
     files.write_text(path, nbformat.writes(notebook) + "\n")
 
 
+def code_cells(notebook: NotebookNode) -> dict[int, NotebookNode]:
+    """Return the code cells by their numbers. Every command counts from 1, and counts text cells too."""
+    return {number: cell for number, cell in enumerate(notebook.cells, 1) if cell.cell_type == "code"}
+
+
+def code_of(notebook: NotebookNode) -> str:
+    return "\n".join(cell.source for cell in code_cells(notebook).values())
+
+
+def declared(output: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what an output says about itself, such as its `kind`. This is empty unless labkit made it."""
+    return output.get("data", {}).get(outputs.MIME, {})
+
+
 def corpora_of(notebook: NotebookNode) -> list[str]:
     """List the corpora that a notebook loads by name."""
-    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
-    return re.findall(r"""lab\.load\(\s*["']([\w-]+)["']\s*\)""", code)
+    return re.findall(r"""lab\.load\(\s*["']([\w-]+)["']\s*\)""", code_of(notebook))
 
 
 def fetch_data(notebooks: Iterable[NotebookNode], budget: str = "lab") -> None:
@@ -85,9 +99,8 @@ def execute(notebook: NotebookNode, environment: Mapping[str, str], folder: Path
     from nbclient import NotebookClient
     from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
 
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            cell.outputs, cell.execution_count = [], None
+    for cell in code_cells(notebook).values():
+        cell.outputs, cell.execution_count = [], None
     manager = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     seconds = CELL_SECONDS[environment["LABKIT_BUDGET"]]
     client = NotebookClient(notebook, manager, timeout=seconds, record_timing=False, coalesce_streams=True)

@@ -3,7 +3,7 @@
 import base64
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 from urllib.parse import unquote
@@ -16,9 +16,8 @@ REFERENCE = re.compile(r"\battachment:([^\s)\"'>]+)")
 
 
 def _known() -> dict[str, Callable[[], Any]]:
-    from labkit_exercises.shared import (
-        diagrams,  # only now, since the grader imports this file and has no use for torch
-    )
+    # Imported only now, since the grader imports this file and has no use for torch.
+    from labkit_exercises.shared import diagrams
 
     return {f"{name}.png": draw for name, draw in diagrams.catalogue().items()}
 
@@ -33,22 +32,22 @@ def _is_pasted(attachment: NotebookNode) -> bool:
         return True
 
 
+def shown(attachments: Mapping[str, Any], text: str) -> dict[str, Any]:
+    """Return the attachments that the text refers to."""
+    wanted = set(map(unquote, REFERENCE.findall(text)))
+    return {file: data for file, data in attachments.items() if unquote(file) in wanted}
+
+
 def embed(notebook: NotebookNode) -> None:
     """Add or redraw each diagram that a cell refers to, and remove the others. Pasted pictures are kept."""
     known = _known()
     for cell in notebook.cells:
         if cell.cell_type != "markdown":
             continue
-        wanted = REFERENCE.findall(cell.source)
-        kept = {
-            file: attachment
-            for file, attachment in cell.get("attachments", {}).items()
-            if _is_pasted(attachment)
-        }
-        for file in wanted:
+        kept = {file: data for file, data in cell.pop("attachments", {}).items() if _is_pasted(data)}
+        for file in REFERENCE.findall(cell.source):
             if file in known and file not in kept:
                 kept[file] = {"image/png": base64.b64encode(known[file]().png(SIGNATURE)).decode()}
-        cell.pop("attachments", None)
         if kept:
             cell.attachments = from_dict(kept)
 

@@ -13,9 +13,9 @@ from nbformat import NotebookNode, from_dict
 from nbval.plugin import IPyNbCell, IPyNbFile
 
 from labkit import settings
-from labkit.support import outputs
 from labkit_teach.course import stored
-from labkit_teach.course.measurements import claim_of, claims_in, differences, figures_of
+from labkit_teach.course.measurements import claim_of, differences, figures_of
+from labkit_teach.course.notebooks import code_cells, declared
 
 
 class StoredOutputs(pytest.Item):
@@ -34,10 +34,9 @@ class Notebook(IPyNbFile):
         cells = list(super().collect())
         if settings.budget() != "smoke":
             yield StoredOutputs.from_parent(self, name="stored outputs")
-        for (number, _), cell in zip(stored.numbered_code(self.nb), cells, strict=True):
-            yield Cell.from_parent(
-                self, name=f"Cell {number}", cell_num=number, cell=cell.cell, options=cell.options
-            )
+        for number, item in zip(code_cells(self.nb), cells, strict=True):
+            name = f"Cell {number}"
+            yield Cell.from_parent(self, name=name, cell_num=number, cell=item.cell, options=item.options)
 
     def setup(self) -> None:
         super().setup()
@@ -83,7 +82,7 @@ class Cell(IPyNbCell):
             self.parent.broken = not self.comparison_traceback
             raise
         for output in self.test_outputs:
-            if _declared(output).get("kind") == "check" and _declared(output)["verdict"] != "correct":
+            if declared(output).get("kind") == "check" and declared(output)["verdict"] != "correct":
                 self.raise_cell_error("A check did not pass", output.data["text/plain"])
 
     def compare_outputs(
@@ -91,28 +90,20 @@ class Cell(IPyNbCell):
     ) -> bool:
         if settings.budget() == "smoke":
             return True
-        same = super().compare_outputs(
-            list(map(_exact_part, test)), list(map(_exact_part, ref)), skip_compare
-        )
+        exact_test, exact_ref = list(map(_exact_part, test)), list(map(_exact_part, ref))
+        same = super().compare_outputs(exact_test, exact_ref, skip_compare)
         old, new = ([f for f in map(figures_of, each) if f] for each in (ref, test))
         spread = stored.spread(self.parent.nb)
         problems = [line for pair in zip(old, new, strict=False) for line in differences(*pair, spread)]
-        problems += [
-            f"The claim {claim.words!r} is false."
-            for claim in claims_in([{"outputs": test}])
-            if not claim.holds
-        ]
+        claims = filter(None, map(claim_of, test))
+        problems += [f"The claim {claim.words!r} is false." for claim in claims if not claim.holds]
         self.comparison_traceback += problems
         return same and not problems
 
 
-def _declared(output: NotebookNode) -> dict[str, Any]:
-    return output.get("data", {}).get(outputs.MIME, {})
-
-
 def _exact_part(output: NotebookNode) -> NotebookNode:
     """Return the part of an output that must match exactly: all of it, unless it declares otherwise."""
-    facts = _declared(output)
+    facts = declared(output)
     if claim := claim_of(output):
         words = f"claim: {claim.words} {claim.caveats}"
     elif facts.get("kind") in ("figures", "illustrative"):

@@ -12,9 +12,10 @@ from nbformat import NotebookNode
 from nbval.plugin import find_comment_markers, find_metadata_tags
 
 from labkit import settings
-from labkit.support import caveats, outputs
+from labkit.support import caveats
 from labkit_teach.course import extra_files, notebooks, pictures
 from labkit_teach.course.measurements import claim_of, claims_in, figures_of, numbers_in, tolerance_of
+from labkit_teach.course.notebooks import code_cells
 
 LEAST_SEEDS = 3
 LEAST_CLAIMS = 2
@@ -30,17 +31,12 @@ def spread(notebook: NotebookNode, kind: str = "seeds") -> dict[str, list[float]
     return values
 
 
-def numbered_code(notebook: NotebookNode) -> list[tuple[int, NotebookNode]]:
-    """Return the code cells with their numbers. Every command counts from 1, and counts text cells too."""
-    return [(number, cell) for number, cell in enumerate(notebook.cells, 1) if cell.cell_type == "code"]
-
-
 def faults(notebook: NotebookNode) -> Iterator[str]:
     """Yield each defect that would let a re-run pass without proving anything."""
-    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    code = list(code_cells(notebook).values())
     if not code or [cell.execution_count for cell in code] != list(range(1, len(code) + 1)):
         yield "it was not executed once, from top to bottom"
-    for position, cell in numbered_code(notebook):
+    for position, cell in code_cells(notebook).items():
         if dict(find_comment_markers(cell.source)) or dict(find_metadata_tags(cell.metadata)):
             yield f"cell {position} has an nbval marker; declare an illustration instead"
     yield from _unfit_outputs(notebook)
@@ -63,7 +59,7 @@ def faults(notebook: NotebookNode) -> Iterator[str]:
 
 
 def _unfit_outputs(notebook: NotebookNode) -> Iterator[str]:
-    for number, cell in numbered_code(notebook):
+    for number, cell in code_cells(notebook).items():
         yield from (f"cell {number} {fault}" for output in cell.outputs for fault in _output_faults(output))
 
 
@@ -88,11 +84,8 @@ def _output_faults(output: NotebookNode) -> Iterator[str]:
 def weaknesses(notebook: NotebookNode) -> Iterator[str]:
     """Yield what makes `verify` too lenient or too strict with this notebook, and any missing pictures."""
     yield from pictures.missing(notebook)
-    for position, cell in numbered_code(notebook):
-        if any(
-            "image/png" in (shown := each.get("data", {})) and outputs.MIME not in shown
-            for each in cell.outputs
-        ):
+    for position, cell in code_cells(notebook).items():
+        if any("image/png" in each.get("data", {}) and not notebooks.declared(each) for each in cell.outputs):
             yield f"cell {position} has a picture that cannot show caveats; labkit.plots.canvas adds them"
     numbers, over_seeds = list(numbers_in(notebook.cells)), spread(notebook)
     if numbers and len(list(claims_in(notebook.cells))) < LEAST_CLAIMS:
@@ -153,7 +146,7 @@ def _lock() -> BaseFileLock:
 def _record(path: Path, ran: NotebookNode, seed: int) -> None:
     with _lock():
         notebook = notebooks.read(path)  # again: its prose or its other seeds may have changed meanwhile
-        old, new = ([cell for cell in each.cells if cell.cell_type == "code"] for each in (notebook, ran))
+        old, new = code_cells(notebook).values(), code_cells(ran).values()
         if [cell.source for cell in old] != [cell.source for cell in new]:
             raise settings.LabkitError(f"The code of {path.name} changed while it ran; nothing was stored.")
         if seed == 0:

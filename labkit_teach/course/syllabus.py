@@ -36,7 +36,7 @@ class Assignment:
 @dataclass(frozen=True)
 class Syllabus:
     title: str
-    install: str = ""  # a shell command
+    install: str = ""  # the shell command that installs labkit, if the course gives one
     timezone: tzinfo | None = None
     assignments: tuple[Assignment, ...] = ()
     personal_seeds: bool = False

@@ -9,8 +9,7 @@ from html import unescape
 from nbformat import NotebookNode
 
 from labkit.session import lesson_copy
-from labkit.support import outputs
-from labkit_teach.course import handouts
+from labkit_teach.course import handouts, notebooks
 from labkit_teach.course.parts import Part
 from labkit_teach.course.site.cells import COLOUR
 
@@ -36,7 +35,7 @@ def secrets(parts: Collection[Part]) -> set[str]:
 def _tells(output: NotebookNode, secret: Iterable[str]) -> bool:
     """Tell whether an output could reveal an answer, as a traceback or a check's verdict could."""
     data = output.get("data", {})
-    if output.output_type == "error" or data.get(outputs.MIME, {}).get("kind") == "check":
+    if output.output_type == "error" or notebooks.declared(output).get("kind") == "check":
         return True
     texts = [text for kind, text in data.items() if kind.startswith("text/") or kind == "image/svg+xml"]
     text = COLOUR.sub("", output.get("text", "") + "".join(texts))

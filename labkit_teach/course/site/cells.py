@@ -12,8 +12,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from labkit.support import outputs
-from labkit_teach.course import handouts, headings, markup
+from labkit_teach.course import handouts, headings, markup, notebooks
 
 MARKER = re.compile(rf"^.*(?:{handouts.BEGIN}|{handouts.END})[ \t]*(?:\n|\Z)", re.MULTILINE)
 COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
@@ -28,6 +27,10 @@ class Block:
     width: int | None = None
 
 
+def caption(output: NotebookNode) -> str:
+    return notebooks.declared(output).get("label", "").partition(": ")[2]
+
+
 def _output(output: NotebookNode) -> Block | None:
     """Render an output. Its HTML is the author's and may run scripts, as the viewer does, but may fetch nothing."""
     data = output.get("data", {})
@@ -36,9 +39,8 @@ def _output(output: NotebookNode) -> Block | None:
     if "text/html" in data and not REMOTE.search(data["text/html"]):
         return Block("rich", Markup(data["text/html"]))
     if address := markup.picture(data):
-        label = data.get(outputs.MIME, {}).get("label", "").partition(": ")[2]
         width = output.metadata.get("image/png", {}).get("width")
-        return Block("picture", escape(address), label or data.get("text/plain", "A figure"), width)
+        return Block("picture", escape(address), caption(output) or data.get("text/plain", "A figure"), width)
     if written := data.get("text/markdown") or data.get("text/latex"):
         return Block("rich", markup.to_html(written))
     text = COLOUR.sub("", output.get("text") or data.get("text/plain", "")).rstrip()

@@ -36,8 +36,8 @@ def glossary_terms(index: NotebookNode) -> list[tuple[str, str, str]]:
 
 def install_address(course: Course) -> str:
     """Return the address from which the hand-outs install labkit, or "" if other computers have none to use."""
-    source = installer.arguments(course.install) if course.install else installer.origin()
-    return source[0] if source and (course.install or "file://" not in source[0]) else ""
+    source = installer.source(course.syllabus.install)
+    return source[0] if source and (course.syllabus.install or "file://" not in source[0]) else ""
 
 
 def _text(template: str, **values: object) -> NotebookNode:

@@ -12,9 +12,8 @@ import nbformat
 from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell, new_notebook
 
-from labkit.support import outputs
 from labkit_teach.course import handouts, headings, markup, pictures
-from labkit_teach.course.site.cells import REMOTE
+from labkit_teach.course.site.cells import REMOTE, caption
 
 SHOWN_TYPES = ("text/html", *markup.PICTURES, "text/markdown", "text/latex", "text/plain")
 TITLE = re.compile(r"\A\s*# .*\n?")
@@ -66,7 +65,7 @@ def _prepare_code(cell: NotebookNode) -> None:
     labels = []
     for output in (each for each in cell.outputs if "data" in each):
         if markup.picture(output.data):
-            labels.append(output.data.get(outputs.MIME, {}).get("label", "").partition(": ")[2])
+            labels.append(caption(output))
         if REMOTE.search(output.data.get("text/html", "")):
             del output.data["text/html"]
         output.data = {kind: content for kind, content in output.data.items() if kind in SHOWN_TYPES}

@@ -19,11 +19,17 @@ from sphinx.util.osutil import relative_uri
 from sphinx.writers.html5 import HTML5Translator
 
 from labkit.support import templating
-from labkit_teach.course import markup
+from labkit_teach.course import markup, trees
 
 POLICY = "default-src 'self' file: data: blob: 'unsafe-inline' 'unsafe-eval'"
 CONFIG = {
-    "extensions": ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx.ext.githubpages"],
+    "extensions": [
+        "myst_nb",
+        "sphinx.ext.autodoc",
+        "sphinx.ext.napoleon",
+        "sphinx.ext.githubpages",
+        __name__,
+    ],
     "nb_execution_mode": "off",
     "nb_merge_streams": True,
     "myst_enable_extensions": ["dollarmath", "amsmath", "html_image", "strikethrough"],
@@ -151,17 +157,13 @@ def render(
         for name in ("page.css", "site.css", "page.js")
     }
     config = CONFIG | {"project": title, "html_title": title}
-    config["extensions"] = [*CONFIG["extensions"], __name__]  # type: ignore[misc]
     with tempfile.TemporaryDirectory() as scratch, patch_docutils(), docutils_namespace():
         source, out, cache = (Path(scratch).resolve() / name for name in ("source", "html", "cache"))
-        for name, content in {**files, **static}.items():
-            (source / name).parent.mkdir(parents=True, exist_ok=True)
-            (source / name).write_bytes(content)
+        trees.add({**files, **static}, source)
         # Sphinx's warnings name temporary files, and concern Markdown that Jupyter accepts.
         app = Sphinx(source, None, out, cache, "html", config, status=None, warning=io.StringIO())
         links = Links(glossary, downloads)
         app.connect("doctree-read", links.read, priority=100)
         app.connect("doctree-resolved", links.resolve)
         app.build()
-        written = (path for path in out.rglob("*") if path.is_file())
-        return {path.relative_to(out).as_posix(): path.read_bytes() for path in written}
+        return trees.read(out)

@@ -4,7 +4,6 @@ import builtins
 import copy
 import re
 from dataclasses import dataclass
-from urllib.parse import unquote
 
 from nbformat import NotebookNode
 
@@ -55,11 +54,13 @@ def own(cell: NotebookNode) -> Placed:
     return Placed(fresh(cell), cell.source if cell.cell_type == "code" else "")
 
 
+def attached(cell: NotebookNode) -> dict[str, NotebookNode]:
+    return cell.get("attachments") or {}
+
+
 def _pasted(base: NotebookNode, theirs: NotebookNode) -> dict[str, NotebookNode]:
-    given = set(map(unquote, pictures.REFERENCE.findall(base.source)))
-    return {
-        name: data for name, data in (theirs.get("attachments") or {}).items() if unquote(name) not in given
-    }
+    given = pictures.shown(attached(theirs), base.source)
+    return {name: data for name, data in attached(theirs).items() if name not in given}
 
 
 def is_edited(base: NotebookNode, theirs: NotebookNode) -> bool:
@@ -69,13 +70,11 @@ def is_edited(base: NotebookNode, theirs: NotebookNode) -> bool:
 
 def _prose(base: NotebookNode, new: NotebookNode, theirs: NotebookNode) -> NotebookNode:
     cell, pasted = fresh(new), _pasted(base, theirs)
-    for name in pasted.keys() & cell.get("attachments", {}).keys():  # every pasted picture is image.png
+    for name in pasted.keys() & attached(cell).keys():  # every pasted picture is image.png
         cell.attachments[f"course-{name}"] = cell.attachments.pop(name)
         cell.source = cell.source.replace(f"attachment:{name}", f"attachment:course-{name}")
     cell.source = text.prose(base.source, cell.source, link_to_copy(theirs.source))
-    shown = set(map(unquote, pictures.REFERENCE.findall(cell.source)))
-    older = {name: data for name, data in (theirs.get("attachments") or {}).items() if unquote(name) in shown}
-    if attachments := older | cell.get("attachments", {}) | pasted:
+    if attachments := pictures.shown(attached(theirs), cell.source) | attached(cell) | pasted:
         cell.attachments = attachments
     return cell
 

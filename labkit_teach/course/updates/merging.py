@@ -25,9 +25,8 @@ def _is_split(first: NotebookNode, second: NotebookNode, piece: NotebookNode, or
     if original.cell_type == "code" and re.match(r"\n*[ \t]+\S", second.source):
         return True
     rest = (second if piece is first else first).source
-    lacking = [
-        line for line in map(str.strip, original.source.split("\n")) if len(line) > 8 and line not in rest
-    ]
+    lines = map(str.strip, original.source.split("\n"))
+    lacking = [line for line in lines if len(line) > 8 and line not in rest]
     return any(line in piece.source for line in lacking if "NotImplementedError" not in line)
 
 
@@ -41,10 +40,8 @@ def _rejoined(work: Work, base: Cells) -> Work:
             if known is None or not _is_split(first, cell, first if other is None else cell, base[known]):
                 break
             whole = cells.fresh(first, f"{first.source}\n{cell.source}")
-            whole.attachments = (first.get("attachments") or {}) | (cell.get("attachments") or {})
-            if any(
-                whole.attachments[name] != data for name, data in (first.get("attachments") or {}).items()
-            ):
+            whole.attachments = cells.attached(first) | cells.attached(cell)
+            if any(whole.attachments[name] != data for name, data in cells.attached(first).items()):
                 break  # two pictures of one name
             joined.pop()
             cell, index = whole, known
@@ -58,10 +55,8 @@ def _dropped(base: Cells, index: int, cell: NotebookNode, taken: set[str]) -> li
     placed.cell.metadata = NotebookNode()
     if cell.cell_type != "code":
         asked = f"\n\n{notes.prompt(base, index)}" if is_answer(base[index]) else ""
-        return [
-            Placed(notes.note(f"You wrote in the cell below, which the course has dropped.{asked}")),
-            placed,
-        ]
+        words = f"You wrote in the cell below, which the course has dropped.{asked}"
+        return [Placed(notes.note(words)), placed]
     if is_answer(base[index]) and not names.of(cell.source).sets & taken:
         return [Placed(notes.note("The exercise that you answered below is no longer asked.")), placed]
     return [Placed(notes.note("The course has dropped this cell, which you had changed.", cell.source))]
@@ -77,9 +72,7 @@ def _arranged(base: Cells, new: Cells, work: Work, now: dict[int, int], is_sure:
     for cell, index in work:
         if index is None:
             if is_orphaned and not waiting:
-                waiting.append(
-                    Placed(notes.note("What follows was under a cell that the course has dropped."))
-                )
+                waiting = [Placed(notes.note("What follows was under a cell that the course has dropped."))]
             waiting.append(cells.own(cell))
         elif index not in now:
             is_orphaned = True
@@ -98,15 +91,9 @@ def _definitions(source: str) -> dict[str, str]:
     """Return the code of each import, function, class and constant in a cell, by its name."""
     found: dict[str, str] = {}
     for statement in names.parse(source) or []:
-        match statement:
-            case (
-                ast.Import()
-                | ast.ImportFrom()
-                | ast.FunctionDef()
-                | ast.ClassDef()
-                | ast.Assign(value=ast.Constant())
-            ):
-                found |= dict.fromkeys(names.of(statement).sets, ast.unparse(statement))
+        is_constant = isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant)
+        if is_constant or isinstance(statement, ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef):
+            found |= dict.fromkeys(names.of(statement).sets, ast.unparse(statement))
     return found
 
 
@@ -139,9 +126,8 @@ def _runnable(placed: Sequence[Placed], before: Cells) -> Iterator[NotebookNode]
                 known |= names.of(each.fallback.source).sets
                 anywhere |= known
             lacking = ", ".join(f"`{name}`" for name in sorted(lost))
-            yield notes.note(
-                f"This code of yours is not run, since there is no longer {lacking} here.", each.theirs
-            )
+            words = f"This code of yours is not run, since there is no longer {lacking} here."
+            yield notes.note(words, each.theirs)
             continue
         if revived:
             code = "\n".join(["# From the earlier edition, since your code uses it", *dict.fromkeys(revived)])
@@ -195,13 +181,10 @@ def merge(
     changes = list(notes.changes(base, new.cells, was)) or [notes.NO_CHANGES]
     earlier = {cell.source for cell in own}
     if count := sum(bool(NOTE.match(cell.source)) and cell.source not in earlier for cell in merged):
-        changes.append(
-            f'{notes.TO_LOOK_AT} {count} note{"s" * (count > 1)} on your work, headed "Course update".'
-        )
-    opening = next(
-        (n for n, cell in enumerate(merged) if cell.source.startswith("# ") and cell.cell_type != "code"), -1
-    )
-    merged.insert(opening + 1, notes.news(changes, kept, _keep_outputs(merged, own), theirs.cells))
+        noun = "note" if count == 1 else "notes"
+        changes.append(f'{notes.TO_LOOK_AT} {count} {noun} on your work, headed "Course update".')
+    titles = (n for n, cell in enumerate(merged) if cell.source.startswith("# ") and cell.cell_type != "code")
+    merged.insert(next(titles, -1) + 1, notes.news(changes, kept, _keep_outputs(merged, own), theirs.cells))
     _with_ids(merged)
     settings = {key: value for key, value in theirs.metadata.items() if key not in ("widgets", "labkit")}
     metadata = NotebookNode(new.metadata | settings)

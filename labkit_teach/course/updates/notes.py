@@ -8,12 +8,16 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_markdown_cell
 
 from labkit_teach.course import headings
-from labkit_teach.course.updates.pairing import is_answer
+from labkit_teach.course.updates.pairing import Cells, defined, is_answer
 from labkit_teach.saved_notebooks.markdown import fenced
 from labkit_teach.saved_notebooks.reader import UPDATE, without_installer
 
 NO_CHANGES = "No exercise, question or text is new or changed."
 TO_LOOK_AT = "To look at:"
+OUTPUTS_KEPT = "No code has changed, so your outputs are kept."
+OUTPUTS_CLEARED = (
+    "Run the cells from the top, because outputs were cleared from the first changed code cell on."
+)
 
 
 def note(words: str, code: str = "") -> NotebookNode:
@@ -26,21 +30,12 @@ def _news_id(cell: NotebookNode) -> str:
     return "news-" + hashlib.sha256(cell.source.encode(errors="replace")).hexdigest()[:8]
 
 
-def news(
-    changes: Sequence[str], kept: str, has_outputs: bool, before: Sequence[NotebookNode]
-) -> NotebookNode:
+def news(changes: Sequence[str], kept: str, has_outputs: bool, before: Cells) -> NotebookNode:
     """Return the note that lists an update's changes, followed by those that the notebook `before` it listed."""
-    earlier = (
-        line for cell in before if is_old_news(cell) for line in re.findall(r"(?m)^> - (.*)", cell.source)
-    )
-    listed = [
-        line for line in earlier if not line.startswith((NO_CHANGES, TO_LOOK_AT)) and line not in changes
-    ]
-    outputs = "No code has changed, so your outputs are kept."
-    if not has_outputs:
-        outputs = (
-            "Run the cells from the top, because outputs were cleared from the first changed code cell on."
-        )
+    old_news = "\n".join(cell.source for cell in before if is_old_news(cell))
+    earlier = (line for line in re.findall(r"(?m)^> - (.*)", old_news) if line not in changes)
+    listed = [line for line in earlier if not line.startswith((NO_CHANGES, TO_LOOK_AT))]
+    outputs = OUTPUTS_KEPT if has_outputs else OUTPUTS_CLEARED
     lines = [f"Your work has moved into this new edition. {outputs} Your previous notebook is `{kept}`.", ""]
     lines += [f"- {line}" for line in changes]
     if listed:
@@ -55,24 +50,24 @@ def is_old_news(cell: NotebookNode) -> bool:
     return cell.get("id") == _news_id(cell)
 
 
-def prompt(cells: Sequence[NotebookNode], index: int) -> str:
+def prompt(cells: Cells, index: int) -> str:
     """Return the text of the question or exercise above an answer cell."""
     above = next((cell.source for cell in reversed(cells[:index]) if cell.cell_type == "markdown"), "")
     starts = [above.rfind("**Question"), *(found.start() for found in headings.HEADING.finditer(above))]
     return above[max(0, *starts) :]
 
 
-def title(cells: Sequence[NotebookNode], index: int) -> str:
+def title(cells: Cells, index: int) -> str:
     words = prompt(cells, index).partition("\n")[0].replace("**", "").strip("# ")
     if cells[index].cell_type != "code":
         return words if len(words) <= 90 else words[:90].rpartition(" ")[0] + " ..."
-    defined = ", ".join(re.findall(r"^(?:def|class) +(\w+)", cells[index].source, re.MULTILINE))
+    names = ", ".join(defined(cells[index]))
     if not words.lower().startswith("exercise"):
-        return f"Exercise: {defined or words[:90]}"
-    return re.sub(r" \([^()]*\)$", "", words) + (f" (`{defined}`)" if defined else "")
+        return f"Exercise: {names or words[:90]}"
+    return re.sub(r" \([^()]*\)$", "", words) + (f" (`{names}`)" if names else "")
 
 
-def _sections(cells: Sequence[NotebookNode]) -> dict[str, list[str]]:
+def _sections(cells: Cells) -> dict[str, list[str]]:
     """Return the lines of text and code under each heading."""
     sections: dict[str, list[str]] = {}
     heading = "the opening"
@@ -86,12 +81,10 @@ def _sections(cells: Sequence[NotebookNode]) -> dict[str, list[str]]:
     return sections
 
 
-def changes(
-    base: Sequence[NotebookNode], new: Sequence[NotebookNode], was: Mapping[int, int]
-) -> Iterator[str]:
+def changes(base: Cells, new: Cells, was: Mapping[int, int]) -> Iterator[str]:
     """Yield a line for each change between two editions. `was` maps a new cell's index to its old one."""
 
-    def asked(cells: Sequence[NotebookNode], index: int) -> tuple[str, str]:
+    def asked(cells: Cells, index: int) -> tuple[str, str]:
         return re.sub(r"\*\*Question \d+", "", prompt(cells, index)), cells[index].source
 
     for index in (index for index, cell in enumerate(new) if is_answer(cell)):

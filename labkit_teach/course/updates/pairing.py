@@ -24,8 +24,9 @@ def _name(cell: NotebookNode) -> object:
     return headings.nbgrader_metadata(cell).get("grade_id")
 
 
-def _defined(cell: NotebookNode) -> set[str]:
-    return set(re.findall(r"^(?:def|class) +(\w+)", cell.source, re.MULTILINE))
+def defined(cell: NotebookNode) -> list[str]:
+    """List a cell's top-level functions and classes, even if it has a syntax error."""
+    return re.findall(r"^(?:def|class) +(\w+)", cell.source, re.MULTILINE)
 
 
 def _bigrams(cell: NotebookNode) -> set[tuple[str, str]]:
@@ -55,12 +56,15 @@ def pair(given: Cells, others: Cells, by_course: bool = False) -> dict[int, int]
     def same_id(i: int, j: int) -> bool:
         """Compare ids, unless the author has put another task into the old cell."""
         is_replaced = by_course and is_answer(given[i]) and _name(given[i]) != _name(others[j])
-        return (
-            given[i].get("id", 0) in (others[j].get("id"), others[j].metadata.get("id")) and not is_replaced
-        )
+        ids = others[j].get("id"), others[j].metadata.get("id")
+        return given[i].get("id", 0) in ids and not is_replaced
 
     def same_type(i: int, j: int) -> bool:
         return bool(given[i].cell_type == others[j].cell_type)
+
+    def same_definition(i: int, j: int) -> bool:
+        is_code = given[i].cell_type == others[j].cell_type == "code"
+        return is_code and not set(defined(given[i])).isdisjoint(defined(others[j]))
 
     def is_alike(i: int, j: int) -> bool:
         is_stub = by_course and (is_answer(given[i]) or is_answer(others[j]))  # all stubs are alike
@@ -75,11 +79,7 @@ def pair(given: Cells, others: Cells, by_course: bool = False) -> dict[int, int]
     take(same_id)
     take(lambda i, j: _name(given[i]) and _name(given[i]) == _name(others[j]))
     take(lambda i, j: given[i].source.strip() and given[i].source.strip() == others[j].source.strip())
-    take(
-        lambda i, j: (
-            given[i].cell_type == "code" and same_type(i, j) and _defined(given[i]) & _defined(others[j])
-        )
-    )
+    take(same_definition)
     take(is_alike)
     take(follows_its_question)
     return found
@@ -87,7 +87,6 @@ def pair(given: Cells, others: Cells, by_course: bool = False) -> dict[int, int]
 
 def distance(given: Cells, others: Cells) -> int:
     """Count the lines that only one of the two notebooks has."""
-    ours, theirs = (
-        {line.strip() for c in cells for line in c.source.split("\n")} for cells in (given, others)
-    )
+    ours = {line.strip() for cell in given for line in cell.source.split("\n")}
+    theirs = {line.strip() for cell in others for line in cell.source.split("\n")}
     return len(ours ^ theirs)

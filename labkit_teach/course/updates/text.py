@@ -75,25 +75,20 @@ def _both(old: list[str], ours: list[str], own: list[str]) -> list[str]:
     return [*ours, "", *added] if any(added) else ours
 
 
-def _lines(*texts: str) -> list[list[str]]:
-    return [text.split("\n") for text in texts]
-
-
 def code(base: str, new: str, theirs: str) -> tuple[str, bool]:
     """Return the merged code, and whether any line of the student's conflicted with the course's."""
-    old, ours, own = _lines(base, new, theirs)
-    lines, clashed = _merged(old, ours, own, _word_by_word)
+    lines, clashed = _merged(base.split("\n"), new.split("\n"), theirs.split("\n"), _word_by_word)
     return "\n".join(lines), clashed
 
 
 def prose(base: str, new: str, theirs: str) -> str:
-    old, ours, own = _lines(base, new, theirs)
-    return "\n".join(_merged(old, ours, own, _both)[0])
+    lines, _ = _merged(base.split("\n"), new.split("\n"), theirs.split("\n"), _both)
+    return "\n".join(lines)
 
 
 def presumed_base(new: str, theirs: str) -> str:
     """Guess a lost edition's text, so that added lines are the student's and a changed line is a conflict."""
-    ours, own = _lines(new, theirs)
+    ours, own = new.split("\n"), theirs.split("\n")
     lines: list[str] = []
     for step, start, end, _, _ in SequenceMatcher(None, ours, own, autojunk=False).get_opcodes():
         lines += {"equal": ours[start:end], "replace": ["\0"]}.get(step, [])

@@ -78,6 +78,16 @@ def test_an_update_replaces_only_unedited_files(course):
     assert (out / "data/train.csv").read_bytes() == b"mine"
 
 
+@pytest.mark.parametrize("record", [".handed-out/files.json", "checks/.handed-out"])
+def test_a_damaged_record_is_named_and_can_be_deleted(course, capsys, record):
+    path = course.parent / "out" / record
+    hand_out(course)
+    path.write_bytes(path.read_bytes()[:10])
+    assert hand_out(course) == 1 and f"{path} is damaged" in capsys.readouterr().err
+    path.unlink()
+    assert hand_out(course) == 0
+
+
 @pytest.mark.slow
 def test_every_grader_has_the_courses_files(course, tmp_path, capsys):
     hand_out(course)

@@ -10,6 +10,7 @@ from labkit_teach import cli
 from labkit_teach.course import Course, handouts, notebooks
 from labkit_teach.course.handouts import BEGIN, END
 from labkit_teach.course.parts import part_of
+from tests.labkit_teach.handing_out import hand_out
 
 NAME = "3b_german_to_english.ipynb"
 
@@ -83,12 +84,12 @@ def test_a_course_update_never_overwrites_work(theirs, tmp_path, monkeypatch):
     assert cli.main(["handout", str(work)]) == 0 and cli.main(["handout", str(course)]) == 2
     if theirs == "edited":
         append(work / NAME, "mine")
-        assert own.hand_out(work) == []
+        assert hand_out(own, work) == []
     if theirs == "damaged":
         (work / NAME).write_bytes(b'{"cells": ["mine')
     before = (work / NAME).read_bytes()
     append(course / NAME, "a new cell")
-    assert len(own.hand_out(work)) == 1 and own.hand_out(work) == []
+    assert len(hand_out(own, work)) == 1 and hand_out(own, work) == []
     assert (before in [path.read_bytes() for path in work.rglob("*.ipynb")]) == (theirs != "untouched")
     assert (b'"mine' in (work / NAME).read_bytes()) == (theirs != "untouched")
     assert sum(b"a new cell" in path.read_bytes() for path in work.glob("*.ipynb")) == 1

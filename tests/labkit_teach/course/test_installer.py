@@ -11,6 +11,7 @@ import pytest
 from labkit import settings
 from labkit_teach.course import Course, installer, notebooks
 from labkit_teach.saved_notebooks.reader import without_installer
+from tests.labkit_teach.handing_out import hand_out
 
 URL = "git+https://example.org/labkit.git@v1"
 
@@ -76,7 +77,7 @@ def test_a_lone_handout_installs_labkit_beside_the_hosts_own_torch(tmp_path):
         subprocess.run(["git", *command.split()], cwd=repository, check=True)
     line = f"pip install --no-index --no-build-isolation git+{repository.as_uri()}"
     (repository / "course.toml").write_text(f'title = "Ours"\ninstall = "{line}"\n', encoding="utf-8")
-    Course.open(repository).hand_out(alone, ["2a"])
+    hand_out(Course.open(repository), alone, ["2a"])
     cells = [c.source for c in notebooks.read(alone / "2a_lstm_cell.ipynb").cells if c.cell_type == "code"]
 
     venv.create(host, symlinks=True)

@@ -10,6 +10,7 @@ import pytest
 from labkit import settings
 from labkit.session import lesson_copy
 from labkit_teach.course import Course, notebooks
+from tests.labkit_teach.handing_out import hand_out
 
 WORKED = sorted(Course.built_in().notebooks.glob("*.ipynb"))
 PACKAGES = ("models", "training", "data")
@@ -58,7 +59,7 @@ def test_what_a_notebook_uses_is_found():
 
 
 def test_a_hand_outs_source_links_lead_to_read_only_copies_inside_its_folder(tmp_path):
-    Course.built_in().hand_out(tmp_path)
+    hand_out(Course.built_in(), tmp_path)
     for worked in WORKED:
         originals, copies = (
             sorted(link for link in links(path) if link.suffix == ".py")

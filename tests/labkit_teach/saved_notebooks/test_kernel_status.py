@@ -6,12 +6,13 @@ from nbformat.v4 import new_code_cell
 
 from labkit_teach import cli
 from labkit_teach.course import Course, notebooks
+from tests.labkit_teach.handing_out import hand_out
 
 
 @pytest.mark.slow
 def test_a_student_s_sitting(tmp_path, capsys):
     course = Course.built_in()
-    course.hand_out(tmp_path, ["3a", "2a"])
+    hand_out(course, tmp_path, ["3a", "2a"])
     part, (given,) = course.parts["3a"], tmp_path.glob("3a*")
     first, second, _ = part.tasks
     mine, path = notebooks.read(given), tmp_path / "renamed.ipynb"

@@ -6,10 +6,11 @@ from labkit_teach.saved_notebooks import progress, reader
 from labkit_teach.saved_notebooks.answers import written_answers
 from labkit_teach.saved_notebooks.outline import outline_of
 from tests.labkit_teach.grading.classroom import COURSE, Work, code
+from tests.labkit_teach.handing_out import hand_out
 
 
 def test_a_saved_table_s_mark_counts_as_borrowed_without_its_banner(tmp_path):
-    Course.built_in().hand_out(tmp_path, ["2a"])
+    hand_out(Course.built_in(), tmp_path, ["2a"])
     (path,) = tmp_path.glob("2a*")
     mine = notebooks.read(path)
     table = new_output("display_data", {"text/plain": "Words [starter data; labkit's own lstm-cell]"})

@@ -15,6 +15,7 @@ from labkit_teach.course import Course, handouts, notebooks
 from labkit_teach.course.updates import merging, notes, pairing
 from labkit_teach.grading import parts
 from labkit_teach.saved_notebooks import answers, reader
+from tests.labkit_teach.handing_out import hand_out
 from tests.sandbox import needs_sandbox
 
 COURSE = Course.built_in()
@@ -54,7 +55,7 @@ def test_every_part_of_0_2_0_moves_into_todays_edition(tmp_path):
             lose_ids(notebook)
         notebooks.write(notebook, tmp_path / name)
     before = {name: (tmp_path / name).read_bytes() for name in OLD}
-    COURSE.hand_out(tmp_path)
+    hand_out(COURSE, tmp_path)
     recogniser = parts.Recogniser(COURSE)
     assert len(OLD) == 17
     for name, (old, notebook) in begun.items():
@@ -77,7 +78,7 @@ def test_every_part_of_0_2_0_moves_into_todays_edition(tmp_path):
         }
         assert not re.search("Course update|installs labkit", written.extra)
         assert all(line in text_of(notebook) for line in written.extra.split("\n")), name
-    assert COURSE.hand_out(tmp_path) == []
+    assert hand_out(COURSE, tmp_path) == []
 
 
 @pytest.mark.slow
@@ -209,7 +210,7 @@ def test_an_instructors_updates_merge_again_when_an_open_notebook_is_saved_over_
     def release(words, as_name=name):
         worked.cells[0].source = f"# 3a\n\n{words}"
         notebooks.write(worked, course / "notebooks" / as_name)
-        return Course(course).hand_out(work)
+        return hand_out(Course(course), work)
 
     release("The first edition.")
     still_open = notebooks.read(work / name)
@@ -265,5 +266,5 @@ def test_outputs_stay_above_the_first_change_to_the_code(change, counts):
 
 def test_an_unreadable_notebook_is_left_alone_with_its_cause(tmp_path):
     (tmp_path / NAME).write_bytes(content := b'{"cells": [\n<<<<<<< HEAD\n')
-    assert "line 2: a merge conflict" in COURSE.hand_out(tmp_path, ["2a"])[0]
+    assert "line 2: a merge conflict" in hand_out(COURSE, tmp_path, ["2a"])[0]
     assert (tmp_path / NAME).read_bytes() == content

@@ -3,10 +3,11 @@ import json
 from labkit_teach import cli
 from labkit_teach.course import handouts, notebooks
 from tests.labkit_teach.grading.classroom import COURSE, Work, text
+from tests.labkit_teach.handing_out import hand_out
 
 
 def test_it_covers_the_folder(tmp_path, capsys):
-    COURSE.hand_out(tmp_path, ["1a", "2a", "2b", "3a", "4a"])
+    hand_out(COURSE, tmp_path, ["1a", "2a", "2b", "3a", "4a"])
     (tmp_path / "1a_lstm_by_hand.ipynb").unlink()
     (tmp_path / "2b_additive_attention.ipynb").write_bytes(b"%PDF")
     work, (first, *_) = Work(), COURSE.parts["3a"].tasks
