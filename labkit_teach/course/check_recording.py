@@ -53,9 +53,8 @@ def _require_coverage(probe: Cases, reference: Any) -> None:
     """Refuse cases that leave a weight matrix without effect, as a hidden state of zeros does in a GRU."""
     flat = probe.flat_module(reference)
     names = {id(parameter): name for name, parameter in flat.module.named_parameters()}
-    for parameter, used, in_matrix in zip(
-        flat.tensors, *map(flat.split, (flat.is_used, flat.in_matrix)), strict=True
-    ):
+    masks = flat.split(flat.is_used), flat.split(flat.in_matrix)
+    for parameter, used, in_matrix in zip(flat.tensors, *masks, strict=True):
         if in_matrix.all() and not used.any():
             name = names.get(id(parameter), "weight matrix")
             raise ValueError(

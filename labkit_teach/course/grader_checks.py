@@ -111,9 +111,8 @@ def _run_groups(public: Group, further: list[Group], named: set[str], trial: Tri
         if finding.tag in shown and trial.findings[finding.tag].level == finding.level:
             continue
         if finding.tag == UNDECIDED:
-            trial.add(
-                finding.level, "held_back", "A further case, which was held back, gave no clear result."
-            )
+            text = "A further case, which was held back, gave no clear result."
+            trial.add(finding.level, "held_back", text)
             trial.cannot_tell("It differs from the reference there.")
             continue
         text = "It passes the check in your notebook, but not a further case that was held back."

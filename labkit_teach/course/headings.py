@@ -21,12 +21,8 @@ def nbgrader_metadata(cell: NotebookNode) -> dict[str, Any]:
 def is_hand_graded_code(cell: NotebookNode) -> bool:
     """Return whether a cell is an answer in code that has points but no check, so that a person grades it."""
     facts = nbgrader_metadata(cell)
-    return (
-        cell.cell_type == "code"
-        and "points" in facts
-        and bool(facts.get("solution"))
-        and not checked_in(cell)
-    )
+    is_graded_answer = "points" in facts and bool(facts.get("solution"))
+    return cell.cell_type == "code" and is_graded_answer and not checked_in(cell)
 
 
 def _worth(cells: Sequence[NotebookNode]) -> dict[tuple[int, int], float]:
@@ -45,12 +41,9 @@ def _worth(cells: Sequence[NotebookNode]) -> dict[tuple[int, int], float]:
             if heading:
                 worth[heading] = worth.get(heading, 0) + points
         elif index:
-            text = cells[index - 1].source
-            start = text.rfind("**Question")
-            if start >= 0 and (
-                stated := STATED.search(text, start, start + len(text[start:].partition("\n")[0]))
-            ):
-                worth[index - 1, stated.start()] = points
+            before, label, question = cells[index - 1].source.rpartition("**Question")
+            if label and (stated := STATED.search(question.partition("\n")[0])):
+                worth[index - 1, len(before + label) + stated.start()] = points
     return worth
 
 
@@ -62,7 +55,6 @@ def restate(cells: Sequence[NotebookNode]) -> list[str]:
         if (stated := STATED.search(cell.source, start)) and float(stated[1]) != points:
             words = f"{points:g} point{'' if points == 1 else 's'}"
             cell.source = cell.source[:start] + words + cell.source[stated.end() :]
-            remarks.append(
-                f"cell {index + 1} says {stated[0]}; the hand-out says {words}, as the metadata does"
-            )
+            remark = f"cell {index + 1} says {stated[0]}; the hand-out says {words}, as the metadata does"
+            remarks.append(remark)
     return remarks[::-1]

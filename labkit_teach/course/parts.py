@@ -58,8 +58,7 @@ class Part:
     worked: NotebookNode = field(repr=False)
     handout: NotebookNode = field(repr=False)
     edition: str = "current"  # or the release, or the day, that handed it out
-    fault: str = ""
-    """Its author's error, by notebook and cell. Such a part can be recognised, but not handed out or marked."""
+    fault: str = ""  # its author's error; such a part can be recognized, but not handed out or graded
 
     @classmethod
     def of(cls, worked: NotebookNode, path: Path, edition: str = "current") -> Self:
@@ -120,8 +119,8 @@ def _has_points(cell: NotebookNode) -> bool:
 def _task(cells: Sequence[NotebookNode], index: int) -> Task | None:
     cell, checked = cells[index], checked_in(cells[index])
     if not _has_points(cell):
-        marked = {name for other in cells if _has_points(other) for name, _ in checked_in(other)}
-        if all(name in marked for name, _ in checked):
+        graded = {name for other in cells if _has_points(other) for name, _ in checked_in(other)}
+        if all(name in graded for name, _ in checked):
             return None
     elif cell.cell_type != "code" or headings.is_hand_graded_code(cell):
         return None

@@ -110,15 +110,14 @@ def store(path: Path, seed: int, out: Path | None = None) -> None:
     """
     ran, environment = notebooks.read(path), notebooks.kernel_environment("lab", real_data=True, seed=seed)
     environment["LABKIT_NOTEBOOKS"] = str(path.parent)
-    folder = out / f"seed-{seed}" if out else None
-    if folder:
-        folder.mkdir(parents=True, exist_ok=True)
-        if seed:  # a table made of starter data is still refused, below
-            del environment["LABKIT_FRESH"], environment["LABKIT_REAL_DATA"]
+    if out and seed:  # a table made of starter data is still refused, below
+        del environment["LABKIT_FRESH"], environment["LABKIT_REAL_DATA"]
     with tempfile.TemporaryDirectory() as scratch:
-        extra_files.supply(ran, path.parent, folder or Path(scratch))
-        failure = notebooks.execute(ran, environment, folder or Path(scratch))
-    if folder:
+        folder = (out or Path(scratch)) / f"seed-{seed}"
+        folder.mkdir(parents=True, exist_ok=True)
+        extra_files.supply(ran, path.parent, folder)
+        failure = notebooks.execute(ran, environment, folder)
+    if out:
         notebooks.write(ran, folder / path.name)
     if failure or (failure := next(_unfit_outputs(ran), None)):
         raise settings.LabkitError(f"{path.name} failed with seed {seed}: {failure}")

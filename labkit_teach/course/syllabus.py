@@ -14,6 +14,8 @@ from labkit.settings import LabkitError
 from labkit_teach.course.parts import select
 
 FORMAT = 1
+COURSE_KEYS = ("format", "title", "install", "timezone", "personal_seeds", "assignments")
+ASSIGNMENT_KEYS = ("name", "title", "parts", "points", "deadline", "late")
 
 
 @dataclass(frozen=True)
@@ -120,9 +122,7 @@ def read(path: Path, notebooks: Sequence[Path]) -> Syllabus:
         raise LabkitError(f"{path} must be saved as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise LabkitError(f"{path}: {error}.") from None
-    top = _Table(
-        values, str(path), ("format", "title", "install", "timezone", "personal_seeds", "assignments")
-    )
+    top = _Table(values, str(path), COURSE_KEYS)
     top.number("format", f"{FORMAT}; a later format needs a later labkit", FORMAT, most=FORMAT)
     listed, zone = values.get("assignments", []), _timezone(top)
     if not isinstance(listed, list):
@@ -130,8 +130,7 @@ def read(path: Path, notebooks: Sequence[Path]) -> Syllabus:
     found: list[Assignment] = []
     for number, each in enumerate(listed, 1):
         label = repr(each["name"]) if isinstance(each, dict) and "name" in each else number
-        keys = "name", "title", "parts", "points", "deadline", "late"
-        table = _Table(each, f"{path}, assignment {label}", keys)
+        table = _Table(each, f"{path}, assignment {label}", ASSIGNMENT_KEYS)
         new = _assignment(table, zone, notebooks)
         for old in found:
             if shared := [part for part in new.parts if part in old.parts]:

@@ -46,6 +46,19 @@ def _installer(notebook: NotebookNode) -> list[NotebookNode]:
     return [cell for cell in notebook.cells[:1] if installer.OPENING in cell.source]
 
 
+def _record_path(notebook: Path, edition: object) -> Path:
+    return notebook.parent / GIVEN / notebook.stem / f"{edition}.json"
+
+
+def _records(notebook: Path) -> dict[str, list[NotebookNode]]:
+    """Return the cells of each edition of a notebook that was handed out to its folder."""
+    found = {}
+    for record in sorted((notebook.parent / GIVEN / notebook.stem).glob("*.json")):
+        with suppress(LabkitError):
+            found[record.stem] = _read(record.read_bytes()).cells
+    return found
+
+
 def worked_on(folder: Path) -> list[Path]:
     """Return the hand-outs in a folder, and the copies of them, that have been edited or run."""
     found = []
@@ -81,36 +94,27 @@ class NotebookUpdate:
         ours, facts = _facts(self.handout), _facts(theirs)
         is_current = found == self.path and facts.get("handout") == ours["handout"]
         is_current &= facts.get("points", ours["points"]) == ours["points"]
-        if self._is_untouched(theirs, found):
-            if is_current and [c.source for c in theirs.cells] == [c.source for c in self.handout.cells]:
-                return self._record()
-            self._record_of(found, facts["handout"]).unlink(missing_ok=True)  # it may hold an author's slip
+        is_untouched = self._is_untouched(theirs, found)
+        if is_untouched:  # so its installer cell can be replaced too
+            is_current &= [c.source for c in theirs.cells] == [c.source for c in self.handout.cells]
+        if is_current:
+            self._record()
+            return ""
+        if is_untouched:
+            _record_path(found, facts["handout"]).unlink(missing_ok=True)  # it may hold an author's slip
             self._write(self.handout)
             done = "updated"
-        elif is_current:
-            return self._record()
         else:
             done = self._merge(theirs, found, content)
         if found != self.path and self.path.exists():
             found.unlink()
         return done
 
-    def _record_of(self, path: Path, edition: object) -> Path:
-        return path.parent / GIVEN / path.stem / f"{edition}.json"
-
-    def _record(self, again: bool = False) -> str:
-        record = self._record_of(self.path, _facts(self.handout)["handout"])
+    def _record(self, again: bool = False) -> None:
+        record = _record_path(self.path, _facts(self.handout)["handout"])
         if again or not record.exists():
             cells = [{k: v for k, v in cell.items() if k != "attachments"} for cell in self.handout.cells]
             files.write_text(record, json.dumps({"format": FORMAT, "cells": cells}))
-        return ""
-
-    def _records(self, path: Path) -> dict[str, list[NotebookNode]]:
-        found = {}
-        for record in sorted((path.parent / GIVEN / path.stem).glob("*.json")):
-            with suppress(LabkitError):
-                found[record.stem] = _read(record.read_bytes()).cells
-        return found
 
     def _write(self, notebook: NotebookNode) -> None:
         self._record(again=True)
@@ -118,16 +122,15 @@ class NotebookUpdate:
 
     def _under_an_old_name(self) -> Path | None:
         """Return the part's file, if the course has renamed the part since."""
-        given = (
-            self.path.with_name(f"{each.name}.ipynb") for each in self.path.parent.glob(f"{GIVEN}/[0-9]*")
-        )
+        folder = self.path.parent
+        given = (folder / f"{each.name}.ipynb" for each in folder.glob(f"{GIVEN}/[0-9]*"))
         return next((path for path in given if part_of(path) == part_of(self.path) and path.exists()), None)
 
     def _is_untouched(self, theirs: NotebookNode, found: Path) -> bool:
         edition, first = _facts(theirs).get("handout"), _installer(theirs)
         if edition != handouts.fingerprint(theirs.cells[len(first) :]):
             return False
-        given = self._records(found).get(str(edition), self.handout.cells)
+        given = _records(found).get(str(edition), self.handout.cells)
         return not first or first[0].source == given[0].source
 
     def _beside(self, cause: str) -> str:
@@ -143,7 +146,7 @@ class NotebookUpdate:
 
     def _base(self, theirs: NotebookNode, found: Path) -> tuple[list[NotebookNode], bool]:
         """Return the edition that the student most likely began with, and whether it is an earlier one."""
-        records, new = self._records(found), self.handout.cells
+        records, new = _records(found), self.handout.cells
         if (edition := str(_facts(theirs).get("handout"))) in records:
             return records[edition], True
         first = _installer(self.handout) if _installer(theirs) else []
