@@ -107,7 +107,7 @@ def test_a_notebook_imports_nothing_of_jupyterlab_pytest_or_the_grader():
 def test_the_first_check_waits_for_nothing_that_draws_downloads_or_compiles():
     code = "import sys, labkit; from labkit import data, models, plots, training; labkit.start()"
     loaded = set(python("-c", f"{code}; labkit.check('pig-latin-rule', str); print(*sys.modules)").split())
-    assert not loaded & {"matplotlib", "jinja2", "pooch", "requests", "ipywidgets", "torch._dynamo"}
+    assert not loaded & {"matplotlib", "jinja2", "requests", "ipywidgets", "torch._dynamo"}
 
 
 def test_a_package_is_missing_only_within_the_block():

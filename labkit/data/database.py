@@ -91,25 +91,12 @@ VALUES = {
     "^type": "Compact|Standard",
     "": "True|False",
 }
-NAMES = (
-    "Green",
-    "Lake",
-    "Hill",
-    "Garden",
-    "River",
-    "Star",
-    "Rose",
-    "Spring",
-    "Bell",
-    "Stone",
-    "King",
-    "Wood",
-)
+NAMES = "Green|Lake|Hill|Garden|River|Star|Rose|Spring|Bell|Stone|King|Wood"
 
 
 def _value(field: str, rng: random.Random) -> str:
     forms = next(forms for pattern, forms in VALUES.items() if re.search(pattern, field))
-    value = rng.choice(forms.split("|")).replace("@", rng.choice(NAMES))
+    value = rng.choice(forms.split("|")).replace("@", rng.choice(NAMES.split("|")))
     return re.sub("#", lambda _: str(rng.randint(1, 9)), value)
 
 

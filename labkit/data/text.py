@@ -35,10 +35,7 @@ def treebank_tokens(text: str) -> list[str]:
 
 
 def detokenise(tokens: Iterable[str]) -> str:
-    return scripts.close_up(_punctuated(tokens))
-
-
-def _punctuated(tokens: Iterable[str]) -> str:
+    """Join tokens with spaces, except where English punctuation has none."""
     text = " ".join(tokens)
     text = re.sub(r'" (.*?) "', r'"\1"', text)
     text = re.sub(r" ([-'’/]) ", r"\1", text)
@@ -110,7 +107,7 @@ class Words(Vocabulary):
         return self.sentence(self.tokens[index] for index in ids)
 
     def sentence(self, words: Iterable[str]) -> str:
-        text = _punctuated(self.spellings.get(word, word) for word in words)
+        text = detokenise(self.spellings.get(word, word) for word in words)
         if getattr(self.split, "words", self.split) is version1.tokenise:  # saved by 0.2.0
             return text[:1].upper() + text[1:]
         return scripts.capitalised(scripts.close_up(text))

@@ -155,10 +155,10 @@ def bench(
     if seeds < 1 or budget == "full":
         raise settings.UsageError("--seeds must be at least 1, and the budget lab or smoke.")
     if budget != "smoke":
-        from labkit.data.corpora import download
+        from labkit.data.corpora import catalogue
 
         for corpus in {entry.corpus for entry in entries.values() if entry.corpus}:
-            download.fetch(corpus)
+            catalogue.fetch(corpus)
     path, first = out / "results.json", settings.seed()
     results = _read_results(path)
     out.mkdir(parents=True, exist_ok=True)

@@ -18,7 +18,7 @@ MEGABYTES = {  # the download of each model that `hub.REVISIONS` pins
 
 
 def data(args: argparse.Namespace, course: Course) -> int:
-    from labkit.data.corpora import download
+    from labkit.data.corpora import catalogue, download
     from labkit.support import hub
 
     manifest = download.manifest()
@@ -42,7 +42,7 @@ def data(args: argparse.Namespace, course: Course) -> int:
     _announce(megabytes)
     ready = 0
     for name in megabytes:
-        fetch = download.fetch if name in corpora else notebooks.fetch_model
+        fetch = catalogue.fetch if name in corpora else notebooks.fetch_model
         try:
             fetch(name)
         except settings.LabkitError as error:

@@ -50,11 +50,11 @@ def corpora_of(notebook: NotebookNode) -> list[str]:
 
 def fetch_data(notebooks: Iterable[NotebookNode], budget: str = "lab") -> None:
     """Download the corpora and pretrained models that these notebooks load, or stop and say which is missing."""
-    from labkit.data.corpora import download
+    from labkit.data.corpora import catalogue
 
     for notebook in notebooks:
         for name in corpora_of(notebook):
-            download.fetch(name)
+            catalogue.fetch(name)
         for name in hub_models.needed(notebook, budget):
             fetch_model(name)
 

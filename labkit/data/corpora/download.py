@@ -8,26 +8,22 @@ import shutil
 import sys
 import time
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 from urllib.parse import urlsplit
 
 from filelock import FileLock
+from tqdm import tqdm
 
 from labkit import settings
 from labkit.support import files
-
-if TYPE_CHECKING:  # the libraries that download are imported only when a file is missing
-    import requests
 
 MANIFEST = settings.ROOT / "data" / "manifest.json"
 TIMEOUT = (3, 15)  # seconds to connect, and seconds of silence once connected
 PATIENCE = 60  # the total number of seconds to wait for a busy host
 RETRIES = 5
-# For each large data set, the module whose `extract(originals, destination)` writes the one `FILE` that is kept.
-EXTRACTORS = {"conversations": "labkit_exercises.shared.corpora.conversations"}
 
 
 class DataUnavailable(settings.LabkitError):
@@ -60,55 +56,26 @@ def manifest() -> dict[str, list[File]]:
 
 
 def fetch(name: str) -> Path:
-    """Make sure that a data set is here, and return its folder."""
+    """Make sure that a data set's files are here, and return its folder."""
     folder = settings.downloads() / name
-    if name in EXTRACTORS:
-        _fetch_extract(name, folder)
-    else:
-        _fetch_files(name)
-    return folder
-
-
-def _fetch_extract(name: str, folder: Path) -> None:
-    """Keep only an extract of a large data set. Its files stay until then, so that a download can resume."""
-    extractor = import_module(EXTRACTORS[name])
-    extract = folder / extractor.FILE
-    if extract.exists():
-        return
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{extract}.lock"):
-        if extract.exists():  # another notebook may have held the lock
-            return
-        _fetch_files(name)
-        others = manifest()
-        originals = [file.local for file in others.pop(name)]
-        with files.replacing(extract) as draft:
-            extractor.extract(originals, draft)
-        for path in set(originals) - {file.local for listed in others.values() for file in listed}:
-            path.unlink()
-            Path(f"{path}.lock").unlink(missing_ok=True)
-
-
-def _fetch_files(name: str) -> None:
     missing = [file for file in manifest()[name] if not file.is_present()]
     if not missing:
-        return
-    from tqdm import tqdm
-
+        return folder
     unreachable: set[str] = set()  # hosts not worth waiting for a second time
     size = sum(file.bytes for file in missing)
-    few = name not in EXTRACTORS  # each of a few files has a progress bar of its own
-    with tqdm(desc=name, total=size, unit="B", unit_scale=True, delay=1, disable=few) as bar:
+    with tqdm(desc=name, total=size, unit="B", unit_scale=True, delay=1) as bar:
         for file in missing:
+            done = bar.n + file.bytes
             file.local.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{file.local}.lock"):
                 if not file.is_present():  # another notebook may have held the lock
-                    _fetch_file(name, file, unreachable)
-            bar.update(file.bytes)
+                    _fetch_file(name, file, unreachable, bar.update)
+            bar.update(done - bar.n)
+    return folder
 
 
-def _fetch_file(name: str, file: File, unreachable: set[str]) -> None:
-    import requests
+def _fetch_file(name: str, file: File, unreachable: set[str], progress: Callable[[int], object]) -> None:
+    import requests  # here, so that a notebook's first cell does not wait for it
 
     mirror = os.environ.get("LABKIT_DATA_MIRROR")
     failures = []
@@ -119,7 +86,7 @@ def _fetch_file(name: str, file: File, unreachable: set[str]) -> None:
         try:
             with files.replacing(file.local) as draft:
                 if host:
-                    _download(source, draft, own_bar=name not in EXTRACTORS)
+                    _download(source, draft, progress)
                 else:
                     _copy(Path(source).expanduser(), draft)
                 if _sha256(draft) != file.sha256:
@@ -128,7 +95,7 @@ def _fetch_file(name: str, file: File, unreachable: set[str]) -> None:
         except (requests.ConnectionError, requests.Timeout):
             unreachable.add(str(host))
             failures.append(f"{host} did not answer")
-        except ValueError:
+        except (ValueError, EOFError, gzip.BadGzipFile, zlib.error):
             failures.append(f"{source} has the wrong SHA-256")
         except requests.HTTPError as error:
             if _retry_after(error.response) is not None:
@@ -145,42 +112,39 @@ def _fetch_file(name: str, file: File, unreachable: set[str]) -> None:
 def _copy(source: Path, destination: Path) -> None:
     """Copy a file from a mirror folder, which may hold it compressed as NAME.gz."""
     compressed = Path(f"{source}.gz")
-    if source.exists() or not compressed.exists():
-        shutil.copyfile(source, destination)
-        return
-    try:
+    if compressed.exists() and not source.exists():
         destination.write_bytes(gzip.decompress(compressed.read_bytes()))
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(compressed) from error  # reported like any other file with the wrong bytes
+    else:
+        shutil.copyfile(source, destination)
 
 
-def _download(url: str, destination: Path, own_bar: bool) -> None:
+def _download(url: str, destination: Path, progress: Callable[[int], object]) -> None:
     """A busy host that says when to come back is waited for: a whole class may be asking from one address."""
-    import pooch
     import requests
 
     patience: float = PATIENCE
     for retries_left in range(RETRIES, -1, -1):
-        try:
-            pooch.HTTPDownloader(progressbar=own_bar, timeout=TIMEOUT)(url, str(destination), None)
-            return
-        except requests.HTTPError as error:
-            asked = _retry_after(error.response)
+        with requests.get(url, timeout=TIMEOUT, stream=True) as response:
+            asked = _retry_after(response)
             if asked is None or not retries_left or patience <= 0:
-                raise
+                response.raise_for_status()
+                with destination.open("wb") as file:
+                    for chunk in response.iter_content(2**16):
+                        progress(file.write(chunk))
+                return
         wait = min(asked, patience)
         print(f"{urlsplit(url).netloc} is busy; trying again in {wait:.0f} s.", file=sys.stderr)
         time.sleep(wait)
         patience -= wait
 
 
-def _retry_after(response: "requests.Response") -> float | None:
-    from urllib3.exceptions import InvalidHeader
-    from urllib3.util import Retry
+def _retry_after(response: Any) -> float | None:
+    """Return the number of seconds that a busy host asks for, or None if it is not busy or does not say."""
+    from urllib3 import Retry, exceptions
 
     if response.status_code not in (429, 503):
         return None
     try:
         return Retry().parse_retry_after(response.headers.get("Retry-After", ""))
-    except (InvalidHeader, ValueError, OverflowError):
+    except (exceptions.InvalidHeader, ValueError, OverflowError):
         return None

@@ -6,39 +6,27 @@ from pathlib import Path
 from typing import Any
 
 from labkit import settings
-from labkit.data.readers.conversations import read_conversations
 from labkit.data.readers.lines import BadFile, numbered_lines
-from labkit.data.readers.sentences import read_labelled, read_parallel, read_text
-from labkit.data.readers.tagged import read_tagged
+from labkit.data.readers.sentences import read_parallel, read_text
 from labkit.data.text import MOST_TOKENS, tokenise
 
 Source = str | os.PathLike[str] | Sequence[Any]
 """A file, a pair of files for parallel text, or a list of examples that has been read already."""
 
-SPLITS = ("train", "valid", "test")
-READERS: dict[str, dict[str, Callable[..., list[Any]]]] = {
-    "multi30k": dict.fromkeys(SPLITS, read_parallel),
-    "ted": dict.fromkeys(SPLITS, read_parallel),
-    "udpos": dict.fromkeys(SPLITS, read_tagged),
-    "pig-latin": dict.fromkeys(("large", "small"), read_parallel),
-    "arithmetic": dict.fromkeys(("train", "test"), read_labelled),
-    "conversations": dict.fromkeys(SPLITS, read_conversations),
-    "dialogues": dict.fromkeys(("train", "test"), read_labelled),
-    "speeches": dict.fromkeys(("train", "test"), read_labelled) | {"text": read_text},
-}
-"""The parts that can be given for each corpus. The first is needed, except beside plain `text` alone."""
+Reader = Callable[..., list[Any]]
 
 
-def read_parts(name: str, sources: Mapping[str, Source]) -> dict[str, list[Any]]:
-    if name not in READERS:
+def read_parts(
+    name: str, readers: Mapping[str, Reader], sources: Mapping[str, Source]
+) -> dict[str, list[Any]]:
+    """Read each part with its reader. The first of `readers` is needed, unless there is only plain `text`."""
+    if not readers:
         raise settings.LabkitError(f"{name} cannot be replaced by your own files.")
-    readers = READERS[name]
-    if not sources.keys() <= readers.keys() or not (
-        next(iter(readers)) in sources or sources.keys() == {"text"}
-    ):
-        needed, *others = (f"{part}=" for part in readers)
+    needed, *others = readers
+    if sources.keys() - readers.keys() or (needed not in sources and sources.keys() != {"text"}):
+        optional = " and ".join(f"{part}=" for part in others)
         raise settings.LabkitError(
-            f"For your own {name} data give {needed} and, if you have them, {' and '.join(others)}."
+            f"For your own {name} data give {needed}= and, if you have them, {optional}."
         )
     return {part: _read(readers[part], source, part) for part, source in sources.items()}
 
@@ -46,12 +34,11 @@ def read_parts(name: str, sources: Mapping[str, Source]) -> dict[str, list[Any]]
 def _locate(file: str | os.PathLike[str]) -> Path:
     """A file that is not beside the notebook may be among the downloads, which a grader's sandbox can see."""
     path = Path(file).expanduser()
-    return (
-        settings.downloads() / path if not path.exists() and (settings.downloads() / path).exists() else path
-    )
+    downloaded = settings.downloads() / path
+    return downloaded if downloaded.exists() and not path.exists() else path
 
 
-def _read(reader: Callable[..., list[Any]], source: Source, part: str) -> list[Any]:
+def _read(reader: Reader, source: Source, part: str) -> list[Any]:
     given = [source] if isinstance(source, str | os.PathLike) else list(source)
     if not given:
         raise settings.LabkitError(f"{part}= has no examples.")

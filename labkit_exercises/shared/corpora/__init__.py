@@ -7,12 +7,14 @@ import random
 import re
 import tempfile
 import zipfile
+from functools import partial
 from pathlib import Path
 
 from labkit.data import read_labelled, read_parallel, read_tagged, read_text
 from labkit.data.corpora import download
 from labkit.data.corpora.catalogue import Parts, Source
-from labkit_exercises.shared.corpora import conversations, questions, starter, starter_conversations
+from labkit.data.readers.conversations import read_conversations
+from labkit_exercises.shared.corpora import conversations, own_data, questions, starter, starter_conversations
 
 
 def _multi30k(folder: Path) -> Parts:
@@ -74,17 +76,42 @@ def _speeches(folder: Path) -> Parts:
     return parts | {who: read_text(folder / f"test_LM_{who}.txt") for who in ("obama", "hbush", "wbush")}
 
 
+PARALLEL = dict.fromkeys(own_data.SPLITS, read_parallel)
+LABELLED = dict.fromkeys(("train", "test"), read_labelled)
 CORPORA = {
-    "multi30k": Source(_multi30k, lambda small: starter.translation("de", "en", small)),
-    "ted": Source(_ted, lambda small: starter.translation("en", "fr", small) | {"metadata": []}),
-    "udpos": Source(_udpos, starter.tagging),
-    "pig-latin": Source(_pig_latin, starter.pig_latin),
-    "arithmetic": Source(_arithmetic, lambda small: starter.arithmetic(), ("negative", "zero", "positive")),
-    "conversations": Source(conversations.read, starter_conversations.parts),
-    "dialogues": Source(_dialogues, starter.dialogues, tuple(starter.DOMAINS)),
+    "multi30k": Source(_multi30k, partial(starter.translation, "de", "en"), PARALLEL, own_data.unlabelled),
+    "ted": Source(
+        _ted,
+        lambda small: starter.translation("en", "fr", small) | {"metadata": []},
+        PARALLEL,
+        own_data.unlabelled,
+    ),
+    "udpos": Source(
+        _udpos, starter.tagging, dict.fromkeys(own_data.SPLITS, read_tagged), own_data.unlabelled
+    ),
+    "pig-latin": Source(
+        _pig_latin, starter.pig_latin, dict.fromkeys(("large", "small"), read_parallel), own_data.pig_latin
+    ),
+    "arithmetic": Source(
+        _arithmetic,
+        lambda small: starter.arithmetic(),
+        LABELLED,
+        own_data.labelled,
+        ("negative", "zero", "positive"),
+    ),
+    "conversations": Source(
+        conversations.read,
+        starter_conversations.parts,
+        dict.fromkeys(own_data.SPLITS, read_conversations),
+        own_data.unlabelled,
+        fetch=conversations.fetch,
+    ),
+    "dialogues": Source(_dialogues, starter.dialogues, LABELLED, own_data.labelled, tuple(starter.DOMAINS)),
     "speeches": Source(
         _speeches,
         starter.speeches,
+        {**LABELLED, "text": read_text},
+        own_data.speeches,
         classes=("Obama", "W. Bush", "H. Bush"),
         test_texts={"Obama": "obama", "H. Bush": "hbush", "W. Bush": "wbush"},
     ),

@@ -7,16 +7,40 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
+from labkit import settings
 from labkit.data.chat import Message
+from labkit.data.corpora import download
 from labkit.data.corpora.catalogue import Parts
 from labkit.data.readers.conversations import read_conversations
+from labkit.support import files
 
 FILE = "conversations-1.jsonl.gz"  # the number is the version of the extract
 VALID, TEST = 500, 1000
 Json = dict[str, Any]
 
 
-def extract(originals: list[Path], destination: Path) -> None:
+def fetch(name: str) -> Path:
+    """Keep only an extract of the large download. Its files stay until then, so that a download can resume."""
+    extract = settings.downloads() / name / FILE
+    if extract.exists():
+        return extract.parent
+    extract.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{extract}.lock"):
+        if not extract.exists():  # another notebook may have held the lock
+            download.fetch(name)
+            others = download.manifest()
+            originals = [file.local for file in others.pop(name)]
+            with files.replacing(extract) as draft:
+                _extract(originals, draft)
+            for path in set(originals) - {file.local for listed in others.values() for file in listed}:
+                path.unlink()
+                Path(f"{path}.lock").unlink(missing_ok=True)
+    return extract.parent
+
+
+def _extract(originals: list[Path], destination: Path) -> None:
     with gzip.open(destination, "wt", encoding="utf-8", compresslevel=3) as file:
         for path in originals:
             for dialogue in json.loads(path.read_bytes()):

@@ -2,7 +2,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 from labkit import settings
-from labkit.data.corpora import download
+from labkit.data.corpora import catalogue, download
 from labkit.support import hub
 from labkit_teach import cli
 from labkit_teach.cli import downloads
@@ -30,7 +30,7 @@ def fetched(tmp_path, monkeypatch):
         notebook = new_notebook(cells=[new_code_cell(source)], metadata={"labkit": {"hub": models}})
         notebooks.write(notebook, tmp_path / f"notebooks/{part}_x.ipynb")
     monkeypatch.setattr(Course, "built_in", lambda: Course(tmp_path))
-    monkeypatch.setattr(download, "fetch", fetch)
+    monkeypatch.setattr(catalogue, "fetch", fetch)
     monkeypatch.setattr(notebooks, "fetch_model", fetch)
     return names
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from labkit import data, settings
-from labkit.data.corpora import download
+from labkit.data.corpora import catalogue, download
 from labkit.data.readers.conversations import read_conversations
 from labkit.data.readers.lines import BadFile
 from labkit_exercises.shared.corpora import conversations
@@ -51,11 +51,11 @@ def test_only_the_extract_and_the_files_of_other_corpora_are_kept(tmp_path, monk
     (tmp_path / "mirror/dialogues").mkdir(parents=True)
     (tmp_path / "mirror/dialogues/a.json").write_bytes(body)
     with pytest.raises(download.DataUnavailable, match=r"b\.json"):
-        download.fetch("conversations")
+        catalogue.fetch("conversations")
     (tmp_path / "mirror/dialogues/a.json").rename(tmp_path / "mirror/dialogues/b.json")
-    download.fetch("conversations")  # it resumes without the first file
+    catalogue.fetch("conversations")  # it resumes without the first file
     monkeypatch.delenv("LABKIT_DATA_MIRROR")
-    extract = download.fetch("conversations") / conversations.FILE
+    extract = catalogue.fetch("conversations") / conversations.FILE
     assert read_conversations(extract) == [conversations.to_messages(TURNS)] * 2
     assert [path.name for path in settings.downloads().rglob("*.json")] == ["a.json"]
 

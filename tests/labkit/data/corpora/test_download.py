@@ -1,13 +1,11 @@
 import gzip
 import hashlib
 import json
-import logging
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import pooch
 import pytest
 
 import labkit
@@ -154,11 +152,9 @@ def test_a_busy_host_gets_a_bounded_wait(serve, pin, monkeypatch, status, after,
     assert waited == waits and kept() == [GOOD, GOOD] * fetched
 
 
-def test_a_download_is_an_ordinary_file_and_changes_no_logger(serve, pin, tmp_path):
-    level = pooch.get_logger().level
+def test_a_download_is_an_ordinary_file(serve, pin, tmp_path):
     (tmp_path / "ordinary").touch()
     with serve(answer) as url:
         pin(f"{url}/good")
         path = download.fetch("pig-latin") / "pig_latin_small.txt"
     assert path.stat().st_mode == (tmp_path / "ordinary").stat().st_mode
-    assert pooch.get_logger().level == level != logging.WARNING

@@ -32,6 +32,7 @@ def test_labels_of_any_name_become_numbers():
     "name, train, test",
     [
         ("ted", [("a", "x")], [("a", "y"), ("b", "x")]),
+        ("ted", [["a dog", "x"]], [["a dog", "y"], ["b", "x"]]),
         ("arithmetic", [("0", "a")], [("1", "a"), ("0", "b")]),
         ("udpos", [[("a", "X")]], [[("a", "Y")], [("b", "X")]]),
     ],
