@@ -1,15 +1,18 @@
 """The attention viewer: one self-contained piece of HTML, with a picture where scripts do not run."""
 
+import base64
 import json
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from labkit import context
-from labkit.plots.maps import TOLERANCE, checked
-from labkit.plots.packing import pack
-from labkit.plots.still import small_png, still
+from labkit.plots.maps import TOLERANCE, checked, faults, visible
+from labkit.plots.still import still
 from labkit.settings import LabkitError
 from labkit.support import caveats, outputs
 from labkit.support.templating import render
@@ -32,12 +35,8 @@ class Viewer:
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         declared = outputs.declare("illustrative", label=f"viewer: {self.title}")
-        return {
-            "text/html": self.html,
-            "image/png": self.png,
-            "text/plain": f"<Viewer: {self.title}>",
-            **declared,
-        }
+        text = f"<Viewer: {self.title}>"
+        return {"text/html": self.html, "image/png": self.png, "text/plain": text, **declared}
 
 
 def viewer(
@@ -68,10 +67,10 @@ def viewer(
     if kind not in maps:
         raise LabkitError(f"There is no map called {kind!r}; choose from {', '.join(maps)}.")
     opened = maps[kind]
-    down = _place("layer", layer, opened.weights.size(0))
-    across = _place("head", head, opened.weights.size(1))
+    down = _index("layer", layer, opened.weights.size(0))
+    across = _index("head", head, opened.weights.size(1))
     one = AttentionMap(opened.weights[down, across][None, None], opened.queries, opened.keys)
-    figure = still({f"{kind}, layer {down + 1}, head {across + 1}": one} if layer or head else maps, title)
+    png = still({f"{kind}, layer {down + 1}, head {across + 1}": one} if layer or head else maps, title)
     applicable = context.current().result_caveats()
     view = {
         "title": caveats.reworded(title, applicable),
@@ -81,16 +80,31 @@ def viewer(
         "map": list(maps).index(kind),
         "layer": down,
         "head": across,
-        "maps": [pack(name, each) for name, each in maps.items()],
+        "maps": [_packed(name, each) for name, each in maps.items()],
     }
-    png, packed = small_png(figure), json.dumps(view, separators=(",", ":"))
+    packed = json.dumps(view, separators=(",", ":"))
     description = caveats.titled(title, applicable)
-    return Viewer(
-        title, render("labkit.plots", "viewer.html", description=description, view=packed, png=png), png
-    )
+    html = render("labkit.plots", "viewer.html", description=description, view=packed, png=png)
+    return Viewer(title, html, png)
 
 
-def _place(name: str, number: int | None, count: int) -> int:
+def _index(name: str, number: int | None, count: int) -> int:
     if number is not None and number not in range(1, count + 1):
         raise LabkitError(f"There is no {name} {number}: the viewer counts {name}s from 1 to {count}.")
     return int(number or 1) - 1
+
+
+def _packed(name: str, found: AttentionMap) -> dict[str, Any]:
+    """Encode a map for `weights.js`: the top three bytes of each float32, grouped so that they compress well."""
+    bits = found.weights.numpy().ravel().view(np.uint32)
+    kept = bits >> 8 | (bits & 255 > 0)  # rounding to odd never makes a 0 or a 1 of what was not
+    planes = np.stack([kept >> 16, kept >> 8, kept]).astype(np.uint8)
+    return {
+        "name": name,
+        "layers": found.weights.size(0),
+        "heads": found.weights.size(1),
+        "queries": [visible(token) for token in found.queries],
+        "keys": [visible(token) for token in found.keys],
+        "faults": faults(found.weights),
+        "weights": base64.b64encode(zlib.compress(planes.tobytes())).decode(),
+    }

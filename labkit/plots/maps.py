@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 
-from labkit.plots.canvas import COLOURS, canvas
+from labkit.plots.figures import COLOURS, canvas
 from labkit.settings import LabkitError
 from labkit.training.translator import AttentionMap
 
@@ -98,14 +98,12 @@ def attention_map(maps: AttentionMap | Mapping[str, AttentionMap], title: str, c
     rows = math.ceil(len(panels) / columns)
     width = 1.3 + INCHES_PER_TOKEN * max(len(found.keys) for *_, found in panels)
     height = 1.5 + INCHES_PER_TOKEN * max(len(found.queries) for *_, found in panels)
-    figure, grid = canvas(
-        title, rows, columns, (max(6, columns * width + 1), rows * height + 0.5), squeeze=False
-    )
+    size = (max(6, columns * width + 1), rows * height + 0.5)
+    figure, grid = canvas(title, rows, columns, size, squeeze=False)
     for axes, (name, weights, found) in zip(grid.flat, panels, strict=False):
         image = _draw(axes, weights, found.queries, found.keys)
-        axes.set_title(
-            name + "\n(rows are not shares of 1)" * bool(faults(weights)), fontsize=10, parse_math=False
-        )
+        remark = "\n(rows are not shares of 1)" if faults(weights) else ""
+        axes.set_title(name + remark, fontsize=10, parse_math=False)
         axes.set(xlabel="key (attended to)", ylabel="query (attending)")
     for axes in grid.flat[len(panels) :]:
         axes.remove()

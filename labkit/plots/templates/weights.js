@@ -1,4 +1,4 @@
-// Reading and colouring weights. `packing.py` writes what `unpack` reads.
+// Reading and colouring weights. `interactive.py` writes what `unpack` reads.
 const unpack = async (text) => {
   const packed = new Blob([Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0))]).stream();
   const bytes = new Uint8Array(await new Response(packed.pipeThrough(new DecompressionStream("deflate"))).arrayBuffer());

@@ -2,16 +2,24 @@
 
 import base64
 import io
+import warnings
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.font_manager import get_font_names
+from matplotlib.text import Text
 
 from labkit import context
-from labkit.plots.fonts import any_script
 from labkit.support import caveats, outputs
 
 # seaborn's colour-blind palette, in an order that keeps neighbours apart
 COLOURS = ("#0173b2", "#de8f05", "#029e73", "#cc78bc", "#d55e00", "#56b4e9", "#949494", "#ca9161")
+# The font families that Linux, Windows and macOS bring for other scripts.
+FALLBACKS = (
+    *("Noto Sans CJK", "Noto Sans Devanagari", "Noto Sans Bengali", "Noto Sans Tamil", "Noto Sans Thai"),
+    *("WenQuanYi", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI", "Leelawadee UI"),
+    *("Arial Unicode MS", "FreeSerif", "Unifont"),
+)
 
 
 class Picture(Figure):
@@ -30,7 +38,13 @@ class Picture(Figure):
             self.supxlabel(caveats.label(self._caveats), color=COLOURS[4], fontsize=9, wrap=True)
 
     def savefig(self, *args: Any, **options: Any) -> None:
-        with any_script(self):
+        """Save the figure, with installed fonts for other scripts. A character that none has is drawn as a box."""
+        for text in self.findobj(Text):
+            if max(text.get_text(), default="") >= "\u0900":
+                installed = sorted(name for name in get_font_names() if name.startswith(FALLBACKS))
+                text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *installed])))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
             super().savefig(*args, **options)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
