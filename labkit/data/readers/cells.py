@@ -1,6 +1,7 @@
 """Split lines into cells, after deciding on the delimiter and on whether quotation marks are part of the text."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from labkit.data.readers.lines import BadFile
 from labkit.support.sheets import cells_of_any_length
 
 DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
+EXCEL_HINT = re.compile("sep=(.)")  # a first line that names the delimiter
 SAMPLE = 2000  # lines from which a file's layout is judged
 
 
@@ -41,9 +43,10 @@ def _unquoted(lines: Sequence[str], delimiter: str) -> tuple[list[Row], list[int
     return rows, broken
 
 
-def _widths(rows: Sequence[Row]) -> Counter[int]:
-    """Count the rows that have each number of cells, from two upward."""
-    return Counter(len(row.cells) for row in rows if len(row.cells) > 1 and any(row.cells))
+def _fit(rows: Sequence[Row]) -> int:
+    """Count the rows that have the commonest number of cells, from two upward."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1 and any(row.cells))
+    return max(widths.values(), default=0)
 
 
 def find_delimiter(path: str | Path, lines: Sequence[str]) -> str:
@@ -52,7 +55,7 @@ def find_delimiter(path: str | Path, lines: Sequence[str]) -> str:
     if not any(line.strip(",;| \t") for line in filled):
         raise BadFile(f"{path}, line 1: the table is empty; it has only separators.")
     rows = {each: _unquoted(filled[:SAMPLE], each)[0] for each in DELIMITERS}
-    fits = {each: max(_widths(rows[each]).values(), default=0) for each in DELIMITERS}
+    fits = {each: _fit(rows[each]) for each in DELIMITERS}
     tabs_are_text = "\t" not in filled[0] and any(fits[each] == len(rows[each]) > 0 for each in ",;|")
     if 2 * sum("\t" in line.strip() for line in filled) >= len(filled) and not tabs_are_text:
         return "\t"
@@ -85,8 +88,8 @@ def _is_quoted(lines: Sequence[str], rows: Sequence[Row]) -> bool:
 
 def split_rows(path: str | Path, lines: Sequence[str], delimiter: str | None = None) -> list[Row]:
     """Return every row, including blank ones, with the number of the line on which it starts."""
-    if lines[0].startswith("sep=") and len(lines[0]) == 5:  # a hint for Excel
-        delimiter, lines = delimiter or lines[0][4], ["", *lines[1:]]
+    if hint := EXCEL_HINT.fullmatch(lines[0]):
+        delimiter, lines = delimiter or hint[1], ["", *lines[1:]]
     delimiter = delimiter or find_delimiter(path, lines)
     if not any('"' in line for line in lines):
         return _literal(lines, delimiter)
@@ -108,9 +111,8 @@ def split_rows(path: str | Path, lines: Sequence[str], delimiter: str | None = N
         spanned = _literal(lines[row.line - 1 : following - 1], delimiter)
         # A line inside a quoted cell is suspect if it begins with a number, or as some other row does.
         inside = spanned[1].cells[0]
-        if all(len(each.cells) == len(row.cells) for each in spanned) and (
-            inside.isdecimal() or inside in starts
-        ):
+        is_aligned = all(len(each.cells) == len(row.cells) for each in spanned)
+        if is_aligned and (inside.isdecimal() or inside in starts):
             raise BadFile(
                 f"{path}, line {row.line}: a quotation mark opens here and closes on line {following - 1}, "
                 'which would join several rows into one. If it is part of the text, write the cell as """like this".'
@@ -119,4 +121,4 @@ def split_rows(path: str | Path, lines: Sequence[str], delimiter: str | None = N
 
 
 def _misfits(rows: Sequence[Row]) -> int:
-    return sum(any(row.cells) for row in rows) - max(_widths(rows).values(), default=0)
+    return sum(any(row.cells) for row in rows) - _fit(rows)

@@ -18,23 +18,20 @@ HEADING_WORDS = (
     "language column col src tgt trg question answer prompt response satz wort quelle ziel übersetzung texte "
     "traduction cible texto frase traducción 原文 译文"
 )
+HEADINGS = {*LANGUAGES.split(), *HEADING_WORDS.split()}
+CODES = {
+    name for name in LANGUAGES.split() if len(name) <= 3 and name.isascii()
+}  # many are ordinary words too
 
 
 def _is_name(cell: str) -> bool:
     return len(cell) <= 40 and len(cell.split()) <= 4 and not regex.search(r"[\p{STerm}…\"”»]$|,", cell)
 
 
-def is_heading(cell: str) -> bool:
-    return cell.lower() in {*LANGUAGES.split(), *HEADING_WORDS.split()}
-
-
 def _sounds_like_a_heading(cell: str) -> bool:
-    known = {
-        *HEADING_WORDS.split(),
-        *(name for name in LANGUAGES.split() if len(name) > 3 or not name.isascii()),
-    }
     words = regex.findall(r"[\p{L}\p{M}]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", cell).lower())
-    return bool(known.intersection(words) or re.search(r"\w_\w|^[A-Za-z]+\d$|^[a-z]{2}-[A-Z]{2}$", cell))
+    is_known = any(word in HEADINGS and word not in CODES for word in words)
+    return is_known or bool(re.search(r"\w_\w|^[A-Za-z]+\d$|^[a-z]{2}-[A-Z]{2}$", cell))
 
 
 def heads_pairs(first: Sequence[str], rest: Sequence[Sequence[str]]) -> bool:
@@ -60,7 +57,7 @@ def heads_labels(first: Sequence[str], rest: Sequence[Sequence[str]], known: boo
     labels = Counter(row[0] for row in rest)
     if len(rest) < 2 or not all(map(_is_name, first)) or first[0] in labels or is_number(first[0]):
         return False
-    if known or all(map(is_number, labels)) or is_heading(first[-1]):
+    if known or all(map(is_number, labels)) or first[-1].lower() in HEADINGS:
         return True
     unlike = 2 * sum(all(map(_is_name, row)) for row in rest) < len(rest)
     return (len(rest) > 3 and min(labels.values()) > 1) or (unlike and len(labels) < len(rest))

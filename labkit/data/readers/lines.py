@@ -28,10 +28,10 @@ def numbered_lines(path: str | Path) -> Iterator[tuple[int, str]]:
         with opener(Path(path).expanduser(), "rt", encoding="utf-8", errors="surrogateescape") as file:
             for number, line in enumerate(file, 1):
                 if ("\0" in line or not line.isascii()) and (found := NOT_TEXT.search(line)):
-                    cause = (
-                        "a NUL byte, so this is not UTF-8 text" if found[0] == "\0" else "this is not UTF-8"
+                    sign = "a NUL byte, so " if found[0] == "\0" else ""
+                    raise BadFile(
+                        f"{path}, line {number}: {sign}this is not UTF-8 text. Save the file as UTF-8."
                     )
-                    raise BadFile(f"{path}, line {number}: {cause}. Save the file as UTF-8.")
                 # A byte-order mark also turns up in mid-file, where two files were joined.
                 yield number, unicodedata.normalize("NFC", line.rstrip("\n").replace("\ufeff", ""))
     except (OSError, EOFError, zlib.error) as error:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from labkit.data.readers.headers import is_heading, is_number
+from labkit.data.readers.headers import HEADINGS, is_number
 from labkit.data.readers.lines import BadFile, read_lines
 from labkit.data.readers.tables import LABELLED, PARALLEL, Columns, read_pairs
 
@@ -35,10 +35,8 @@ def read_parallel(
     [('ein Hund', 'a dog')]
     """
     if target_path is None:
-        return [
-            (source, target)
-            for _, (source, target) in read_pairs(source_path, PARALLEL, columns, header, delimiter)
-        ]
+        rows = read_pairs(source_path, PARALLEL, columns, header, delimiter)
+        return [(source, target) for _, (source, target) in rows]
     sources, targets = ([line.strip() for line in read_lines(path)] for path in (source_path, target_path))
     filled = [[line for line in side if line] for side in (sources, targets)]
     if len(filled[0]) == len(filled[1]) and (all(sources) or all(targets)):
@@ -53,7 +51,7 @@ def read_parallel(
             f"so line {min(len(sources), len(targets)) + 1} has no partner."
         )
     pairs = [pair for pair in zip(sources, targets, strict=True) if pair[0]]
-    if header is None and all(map(is_heading, pairs[0])) and pairs[0][0] != pairs[0][1]:
+    if header is None and all(cell.lower() in HEADINGS for cell in pairs[0]) and pairs[0][0] != pairs[0][1]:
         raise BadFile(
             f"{source_path}, line 1: {pairs[0][0]!r} and {pairs[0][1]!r} could be headers or an example. "
             "Pass header=True or header=False."
@@ -79,27 +77,27 @@ def read_labelled(
     """
     rows = read_pairs(path, LABELLED, columns, header, delimiter)
     labels, texts = ([row.cells[index] for row in rows] for index in (0, 1))
-    sentences = sum(len(label.split()) > 2 for label in labels) > len(rows) / 2
-    bare = rows[0].line == 1  # a header would have settled it
-    longer = bare and sum(map(len, labels)) > sum(map(len, texts)) and 2 * len(set(texts)) <= len(set(labels))
-    if (
-        bare
-        and not columns
-        and len(rows) >= 10
-        and len(set(labels)) == len(rows)
-        and all(map(is_number, labels))
-    ):
-        raise BadFile(
-            f"{path}, line {rows[0].line}: every label is a different number, like an id or a score. "
-            "If they are labels, pass columns=(1, 2)."
-        )
-    if not columns and (sentences or (longer and len(rows) > 3)) and len(set(texts)) < len(set(labels)):
-        raise BadFile(
-            f"{path}, line {rows[0].line}: the first column looks like the text, and the second like the label. "
-            "If so, add the header text, label or pass columns=(2, 1); if not, pass columns=(1, 2)."
-        )
+    if not columns:
+        _refuse_unlikely_labels(path, rows[0].line, labels, texts)
     spellings = label_spellings(labels)
     return [(spellings[label], text) for label, text in zip(labels, texts, strict=True)]
+
+
+def _refuse_unlikely_labels(path: str | Path, line: int, labels: list[str], texts: list[str]) -> None:
+    bare = line == 1  # a header would have settled it
+    classes, different_texts = len(set(labels)), len(set(texts))
+    if bare and classes == len(labels) >= 10 and all(map(is_number, labels)):
+        raise BadFile(
+            f"{path}, line {line}: every label is a different number, like an id or a score. "
+            "If they are labels, pass columns=(1, 2)."
+        )
+    sentences = sum(len(label.split()) > 2 for label in labels) > len(labels) / 2
+    longer = bare and len(labels) > 3 and sum(map(len, labels)) > sum(map(len, texts))
+    if (sentences and different_texts < classes) or (longer and 2 * different_texts <= classes):
+        raise BadFile(
+            f"{path}, line {line}: the first column looks like the text, and the second like the label. "
+            "If so, add the header text, label or pass columns=(2, 1); if not, pass columns=(1, 2)."
+        )
 
 
 def label_spellings(labels: Sequence[str]) -> dict[str, str]:

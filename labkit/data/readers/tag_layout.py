@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from labkit.data.readers.cells import Row
 from labkit.data.readers.lines import BadFile
-from labkit.data.readers.tables import TITLE_ROWS, Columns
+from labkit.data.readers.tables import TITLE_ROWS, Columns, given_columns
 
 WORD_NAME = re.compile(r"words?|tokens?|form|wort|mot|palabra", re.I)
 TAG_NAME = re.compile(
@@ -25,10 +25,10 @@ NUMBERING = re.compile(r"\D{0,12}\d+([-._:]\w?\d+)*\.?")
 class Layout(NamedTuple):
     word: int
     tag: int
-    start: int = 0  # the last line of the title and header
-    counter: int | None = None  # the column that counts a sentence's words
-    restarts: bool = False  # whether it starts again in each sentence
-    sentence: int | None = None  # the column that names the sentence
+    header: Row  # on line 0 if there is none
+    counter: int | None  # the column that counts a sentence's words
+    restarts: bool  # whether it starts again in each sentence
+    sentence: int | None  # the column that names the sentence
 
 
 def _column(rows: Sequence[Row], column: int) -> list[str]:
@@ -36,11 +36,13 @@ def _column(rows: Sequence[Row], column: int) -> list[str]:
 
 
 def _is_numbering(cells: Sequence[str]) -> bool:
-    return all(NUMBERING.fullmatch(cell) for cell in cells if cell)
+    """Tell whether a column numbers something. A few bad cells do not change that; they are reported later."""
+    filled = [cell for cell in cells if cell]
+    return sum(bool(NUMBERING.fullmatch(cell)) for cell in filled) >= 0.8 * len(filled)
 
 
 def _is_numbers(cells: Sequence[str]) -> bool:
-    return _is_numbering(cells) and not any(cell[:1].isalpha() for cell in cells)
+    return all(NUMBERING.fullmatch(cell) and not cell[0].isalpha() for cell in cells if cell)
 
 
 def whole_number(cell: str) -> int | None:
@@ -79,24 +81,16 @@ def suspicion(words: Sequence[str], tags: Sequence[str]) -> str | None:
     return None
 
 
-def _named_header(rows: Sequence[Row], columns: Columns | None) -> tuple[int, int, int] | None:
-    """Return the header's row index, and the columns of the word and the tag."""
-    names = [each.lower() for each in columns or () if isinstance(each, str)]
-    for index, (_, cells) in enumerate(rows[:TITLE_ROWS]):
-        lowered = [cell.lower() for cell in cells]
-        if columns and names:
-            if set(names) <= set(lowered):
-                word, tag = (lowered.index(c.lower()) if isinstance(c, str) else c - 1 for c in columns)
-                return index, word, tag
-            continue
-        words, tags = (
-            [i for i, c in enumerate(cells) if name.fullmatch(c)] for name in (WORD_NAME, TAG_NAME)
-        )
+def _known_header(rows: Sequence[Row]) -> tuple[int, list[int]]:
+    """Like `given_columns`, for a header that has known names for the word and the tag."""
+    for start, (_, cells) in enumerate(rows[:TITLE_ROWS], 1):
+        words = [index for index, cell in enumerate(cells) if WORD_NAME.fullmatch(cell)]
+        tags = [index for index, cell in enumerate(cells) if TAG_NAME.fullmatch(cell)]
         if words and tags:
-            return index, words[0], tags[0]
+            return start, [words[0], tags[0]]
         if len(cells) == len(rows[-1].cells) and all(cells):
             break
-    return None
+    return 0, []
 
 
 def _resembles_a_header(first: Row, rest: Sequence[Row], tag: int) -> bool:
@@ -129,12 +123,12 @@ def _numberings(rows: Sequence[Row], before: int) -> tuple[int | None, bool, int
     counter, restarts, sentence = None, False, None
     for column in range(before):
         cells = _column(rows, column)
-        numbers = [number for number in map(whole_number, cells) if number is not None]
-        steps = list(pairwise(numbers))
+        numbers = list(map(whole_number, cells))
+        steps = [(a, b) for a, b in pairwise(numbers) if a is not None and b is not None]
         stays = 2 * sum(cell in (above, "") for above, cell in pairwise(cells)) >= len(cells) - 1 > 0
         if stays and any(cells) and _is_numbering(cells):
             sentence = column
-        elif 2 * len(numbers) > len(cells) and all(b == a + 1 or b <= min(a, 1) for a, b in steps):
+        elif 2 * numbers.count(None) < len(cells) and all(b == a + 1 or b <= min(a, 1) for a, b in steps):
             counter, restarts = column, any(b <= a for a, b in steps)
     return counter, restarts, sentence
 
@@ -143,34 +137,28 @@ def find_layout(
     path: str | Path, rows: Sequence[Row], width: int, columns: Columns | None, header: bool | None
 ) -> Layout:
     """Find the layout of non-blank `rows`, most of which have `width` cells."""
-    where, names = f"{path}, line {rows[0].line}", []
-    if header is not False and (found := _named_header(rows, columns)):
-        index, word, tag = found
-        start, names, rows = rows[index].line, rows[index].cells, rows[index + 1 :]
-    elif columns and any(isinstance(each, str) for each in columns):
-        raise BadFile(f"{where}: no header names the columns {columns}.")
-    else:
-        start, rows = (rows[0].line, rows[1:]) if header else (0, rows)
-        word, tag = _guess(rows[1:] if len(rows) > 2 else rows, width)
-        asked = int(columns[1]) - 1 if columns else tag
-        if header is None and _resembles_a_header(rows[0], rows[1:], asked):
-            raise BadFile(
-                f"{where}: {', '.join(map(repr, rows[0].cells)):.80} could be a header or a word. "
-                "Pass header=True or header=False, or name the columns 'word' and 'tag'."
-            )
-        words, tags = _column(rows, word), _column(rows, tag)
-        reason = suspicion(words, tags) if tags else None
-        if len(words) > 2 and (_is_numbers(words) or (width > word + 2 and _is_numbers(tags))):
-            reason = "there are numbers where the words or their tags should be"
-        if reason and not columns:
-            raise BadFile(
-                f"{where}: {reason}. Add a header that names the word and the tag, or give their columns, "
-                "as in columns=(2, 1)."
-            )
-    if columns and all(isinstance(each, int) for each in columns):
-        word, tag = (int(each) - 1 for each in columns)
-    if min(word, tag) < 0:
-        raise BadFile(f"{path}: columns are counted from 1.")
+    where = f"{path}, line {rows[0].line}"
+    start, chosen = given_columns(path, rows, columns, header)
+    if not start and header is not False:
+        start, named = _known_header(rows)
+        chosen = chosen or named
+    start = start or int(bool(header))
+    head, rows = rows[start - 1] if start else Row(0, []), rows[start:]
+    word, tag = chosen or _guess(rows[1:] if len(rows) > 2 else rows, width)
+    if header is None and not start and _resembles_a_header(rows[0], rows[1:], tag):
+        raise BadFile(
+            f"{where}: {', '.join(map(repr, rows[0].cells)):.80} could be a header or a word. "
+            "Pass header=True or header=False, or name the columns 'word' and 'tag'."
+        )
+    words, tags = _column(rows, word), _column(rows, tag)
+    reason = suspicion(words, tags) if tags else None
+    if len(words) > 2 and (_is_numbers(words) or (width > word + 2 and _is_numbers(tags))):
+        reason = "there are numbers where the words or their tags should be"
+    if reason and not chosen:
+        raise BadFile(
+            f"{where}: {reason}. Add a header that names the word and the tag, or give their columns, "
+            "as in columns=(2, 1)."
+        )
     counter, restarts, sentence = _numberings(rows, min(word, tag))
-    sentence = next((i for i, name in enumerate(names) if SENTENCE_NAME.fullmatch(name)), sentence)
-    return Layout(word, tag, start, None if counter == sentence else counter, restarts, sentence)
+    sentence = next((i for i, name in enumerate(head.cells) if SENTENCE_NAME.fullmatch(name)), sentence)
+    return Layout(word, tag, head, None if counter == sentence else counter, restarts, sentence)

@@ -2,12 +2,12 @@
 
 import csv
 import re
-from collections import Counter
+import statistics
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice
+from itertools import chain, groupby, islice, pairwise
 from pathlib import Path
 
-from labkit.data.readers.cells import SAMPLE, Row, find_delimiter, is_quoted_cell
+from labkit.data.readers.cells import EXCEL_HINT, SAMPLE, Row, find_delimiter, is_quoted_cell
 from labkit.data.readers.lines import BadFile, numbered_lines, refuse_markup
 from labkit.data.readers.tables import Columns
 from labkit.data.readers.tag_layout import Layout, find_layout, suspicion, whole_number
@@ -36,10 +36,8 @@ def read_tagged(
     refuse_markup(path, *sample[0])
     lines = [line for _, line in sample]
     first = lines[0].rstrip("\t ").split("\t")
-    is_conllu = ".conllu" in Path(path).name.lower() or (
-        len(first) == 10 and first[0].strip() in ("1", "1-2")
-    )
-    if is_conllu and not columns:
+    starts_like_conllu = len(first) == 10 and first[0].strip() in ("1", "1-2")
+    if not columns and (starts_like_conllu or ".conllu" in Path(path).name.lower()):
         found = _conllu(path)
     elif not columns and not delimiter and (separator := _tag_separator(lines)):
         found = _joined(path, separator, sample)
@@ -62,8 +60,8 @@ def _has_words(line: str) -> bool:
 
 
 def _delimiter(path: str | Path, lines: Sequence[str]) -> str:
-    if lines[0].startswith("sep=") and len(lines[0]) == 5:  # a hint for Excel
-        return lines[0][4]
+    if hint := EXCEL_HINT.fullmatch(lines[0]):
+        return hint[1]
     spaced = 2 * sum(" " in line.strip() for line in lines) > len(lines)
     separated = any(all(separator in line for line in lines) for separator in ",;|") and len(lines) > 2
     if spaced and not separated and ".csv" not in Path(path).name.lower():
@@ -71,28 +69,27 @@ def _delimiter(path: str | Path, lines: Sequence[str]) -> str:
     return find_delimiter(path, lines)
 
 
+def _is_from_a_spreadsheet(path: str | Path) -> bool:
+    """Tell whether every quotation mark in a tab-separated file belongs to a quoted cell, and not to a word."""
+    lines = (line for _, line in numbered_lines(path) if not line.startswith("# "))
+    cells = {cell.strip() for line in lines if '"' in line for cell in line.split("\t") if '"' in cell}
+    return all(map(is_quoted_cell, cells)) and any(len(cell) > 2 for cell in cells)
+
+
 def _rows(path: str | Path, delimiter: str) -> Iterator[Row]:
-    quoted = delimiter not in " \t"
-    if delimiter == "\t":  # quotation marks are words, unless a spreadsheet wrote every one
-        lines = (line for _, line in numbered_lines(path) if '"' in line and not line.startswith("# "))
-        for cell in (cell.strip() for line in lines for cell in line.split("\t") if '"' in cell):
-            if not is_quoted_cell(cell):
-                quoted = False
-                break
-            quoted = quoted or len(cell) > 2
+    quoted = _is_from_a_spreadsheet(path) if delimiter == "\t" else delimiter != " "
     for number, line in numbered_lines(path):
+        cells = line.split(None if delimiter == " " else delimiter)
         if quoted and '"' in line and not line.startswith("# "):
             try:
-                cells = next(
-                    csv.reader([line.rstrip(" ")], delimiter=delimiter, strict=True, skipinitialspace=True)
+                (cells,) = csv.reader(
+                    [line.rstrip(" ")], delimiter=delimiter, strict=True, skipinitialspace=True
                 )
             except csv.Error:
                 raise BadFile(
                     f"{path}, line {number}: a cell opens with a quotation mark, but does not close with one. "
                     'As a word, write it """".'
                 ) from None
-        else:
-            cells = line.split(None if delimiter == " " else delimiter)
         if number > 1 or line != f"sep={delimiter}":
             yield Row(number, [cell.strip() for cell in cells])
 
@@ -171,20 +168,39 @@ def _columns(
     path: str | Path, delimiter: str, columns: Columns | None, header: bool | None
 ) -> Iterator[Sentence]:
     sample = list(islice((row for row in _rows(path, delimiter) if any(row.cells)), SAMPLE))
-    widths = Counter(len(row.cells) for row in sample if not row.cells[0].startswith("#"))
-    width = max(widths, key=widths.__getitem__, default=2)
-    if sample := [row for row in sample if not _is_comment(row.cells, width)]:
-        layout = find_layout(path, sample, width, columns, header)
-        rows = (row for row in _rows(path, delimiter) if row.line > layout.start)
-        names = next((row.cells for row in sample if row.line == layout.start), None)
-        yield from _sentences(path, (row for row in rows if not _is_comment(row.cells, width)), layout, names)
+    width = statistics.mode([len(row.cells) for row in sample if not row.cells[0].startswith("#")] or [2])
+    if not (sample := [row for row in sample if not _is_comment(row.cells, width)]):
+        return
+    layout = find_layout(path, sample, width, columns, header)
+
+    def rows() -> Iterator[Row]:
+        below = (row for row in _rows(path, delimiter) if row.line > layout.header.line)
+        return (row for row in below if not _is_comment(row.cells, width))
+
+    yield from _sentences(path, rows(), layout)
+    if layout.sentence is not None:
+        _refuse_stray_ids(path, ((line, cells[layout.sentence]) for line, cells in rows() if any(cells)))
 
 
-def _sentences(
-    path: str | Path, rows: Iterator[Row], layout: Layout, header: list[str] | None
-) -> Iterator[Sentence]:
+def _refuse_stray_ids(path: str | Path, ids: Iterator[tuple[int, str]]) -> None:
+    """Reject a sentence id that only one row has, if it does not fit between the ids above and below it."""
+    filled = chain([(0, "")], (each for each in ids if each[1]), [(0, "")])
+    for ((start, above), (line, name)), (_, (end, below)) in pairwise(pairwise(filled)):
+        if name in (above, below):
+            continue
+        is_garbled = not name[-1].isdecimal() and all(each[-1].isdecimal() for each in (above, below) if each)
+        before, after = whole_number(above), whole_number(below)
+        interrupts = above == below or (before is not None and after == before + 1)
+        if (above or below) and (is_garbled or (interrupts and line in (start + 1, end - 1))):
+            raise BadFile(
+                f"{path}, line {line}: the sentence number {name!r:.40} does not fit those around it. Correct it"
+                + ("." if is_garbled else " or, if this word is a sentence, put blank lines around it.")
+            )
+
+
+def _sentences(path: str | Path, rows: Iterator[Row], layout: Layout) -> Iterator[Sentence]:
     """Group rows into sentences, which end at a blank row, a restart of the word numbers or a new sentence id."""
-    word, tag, _, counter, restarts, named = layout
+    word, tag, header, counter, restarts, named = layout
     sentence: Sentence = []
     width, needed, name, count = 0, max(word, tag, named or 0) + 1, "", -1
     for number, cells in rows:
@@ -197,7 +213,7 @@ def _sentences(
             raise BadFile(f"{path}, line {number}: expected a word and a tag, in columns of their own.")
         if len(cells) != (width := width or len(cells)):
             raise BadFile(f"{path}, line {number}: {len(cells)} columns, where earlier lines have {width}.")
-        if cells == header:
+        if cells == header.cells:
             raise BadFile(f"{path}, line {number}: the header is repeated. Remove this line.")
         is_new = named is not None and cells[named] not in ("", name)
         name = (cells[named] or name) if named is not None else ""

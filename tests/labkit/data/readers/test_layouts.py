@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from labkit import data
@@ -80,6 +82,38 @@ def test_a_tagged_file_that_would_be_misread_is_refused(file, text, cause, optio
         data.read_tagged(file(text))
     if options:
         assert data.read_tagged(file(text), **options) == TAGGED
+
+
+@pytest.mark.parametrize("header", ["", "sentence_id,word,tag\n"])
+@pytest.mark.parametrize(
+    "row, bad", [(1, "N/A"), (1, "1O"), (1, "2"), (2, "11"), (3, "7"), (4, "?"), (7, "two")]
+)
+def test_a_bad_sentence_number_does_not_split_its_sentence(file, header, row, bad):
+    rows = tagged("{s},{w},{t}", gap="\n").split("\n")
+    rows[row] = bad + rows[row][1:]
+    line = row + 1 + bool(header)
+    with pytest.raises(BadFile, match=f"mine.txt, line {line}: the sentence number '{re.escape(bad)}'"):
+        data.read_tagged(file(header + "\n".join(rows)))
+
+
+def test_a_bad_word_number_does_not_join_the_sentences(file):
+    with pytest.raises(BadFile, match="mine.txt, line 2: 'two' stands where a number should"):
+        data.read_tagged(file(tagged("{n} {w} {t}", gap="\n").replace("2 dogs", "two dogs")))
+
+
+@pytest.mark.parametrize(
+    "ids", ["1,1,2,3,3", "8,8,3,5,5", "1,1,|2,|1,1", "1,,2,3,", "a,a,b,c,c", "s1,s1,s2,s3,s3"]
+)
+def test_a_sentence_of_one_word_is_read(file, ids):
+    rows = (f"{name},dog,NN\n".replace("|", "\n") for name in ids.split(","))
+    sentences = data.read_tagged(file("sentence,word,tag\n" + "".join(rows)))
+    assert list(map(len, sentences)) == [2, 1, 2]
+
+
+@pytest.mark.parametrize("reader", [data.read_parallel, data.read_tagged])
+def test_named_columns_need_a_header(file, reader):
+    with pytest.raises(BadFile, match="line 1: no header names the columns"):
+        reader(file("a,b\nc,d\n"), columns=("b", "a"), header=False)
 
 
 @pytest.mark.parametrize(
