@@ -23,12 +23,7 @@ class Asserts:
 
     def __call__(self, trial: Trial) -> None:
         source = names.python_source(self.code)
-        linecache.cache[FILE] = (
-            len(source),
-            None,
-            source.splitlines(True),
-            FILE,
-        )  # so that a line can be quoted
+        linecache.cache[FILE] = (len(source), None, source.splitlines(True), FILE)  # so a line can be quoted
         trial.answer  # noqa: B018  (the code reaches it by name, but a trial requires that it be read)
         trial.guarded(_execute, (source,), "Running the tests")
 

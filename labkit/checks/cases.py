@@ -264,9 +264,9 @@ class Comparison:
         by_answer = {index for outcome in actual for index in outcome.changed}
         for index in sorted(by_answer - by_reference - set(self.probe.in_place)):
             self.trial.input_modified(index)
-        required = set(self.probe.in_place) | (
-            by_reference if self.returns_nothing else by_reference & by_answer
-        )
+        required = set(self.probe.in_place) | {
+            i for i in by_reference if self.returns_nothing or i in by_answer
+        }
         for index in sorted(by_reference - required):
             self.trial.cannot_tell(
                 f"The reference changes argument {index + 1} in place, and yours does not."

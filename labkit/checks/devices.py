@@ -18,10 +18,11 @@ FACTORIES = CONVERTERS | {
     *("ones", "zeros", "empty", "full", "eye", "arange", "range", "linspace", "logspace"),
     *("rand", "randn", "randint", "randperm", "tril_indices", "triu_indices"),
 }
-# These accept tensors from the CPU after their first argument, which decides where the result is.
+# These accept tensors from the CPU beside the one that decides where the result is.
 TOLERANT = {
     *("__getitem__", "__setitem__", "index_put", "index_put_", "copy_", "split", "tensor_split"),
-    *("expand_as", "view_as", "reshape_as", "is_same_size", "lstm", "gru", "rnn_tanh", "rnn_relu"),
+    *("to", "type_as", "expand_as", "view_as", "reshape_as", "is_same_size"),
+    *("lstm", "gru", "rnn_tanh", "rnn_relu"),
 }
 PACKING = {"_pack_padded_sequence", "_pad_packed_sequence"}  # they return the data, then CPU lengths
 NOT_THE_ANSWER = (str(Path(torch.__file__).parent), str(Path(__file__).parent), str(settings.PACKAGES[1]))
@@ -81,16 +82,11 @@ class Devices:
             self._put(made, None if file.startswith(NOT_THE_ANSWER) else Place.LEFT)
         elif name in PACKING:
             self._put(made[:1], first)
-        elif name in ("to", "type_as") or (
-            name in TOLERANT and (first is not Place.LEFT or name != "__getitem__")
-        ):
+        elif name in TOLERANT and not (name == "__getitem__" and first is Place.LEFT):
             self._put(made, first)
         else:
-            places = {self._place(x) for x in given if x.dim()} or {self._place(x) for x in given} - {
-                Place.LEFT
-            }
-            if len(given) == 1:
-                places = {first}
+            places = {self._place(x) for x in given if x.dim() or len(given) == 1}
+            places = places or {self._place(x) for x in given} - {Place.LEFT}  # a scalar may stay on the CPU
             self._put(made, next((place for place in Place if place in places), None))
             return self.has_inputs and places >= set(Place)
         return False

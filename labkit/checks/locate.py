@@ -1,13 +1,15 @@
 """Find the student's own line in a stack or a traceback, and classify the error raised there."""
 
 import dis
+import inspect
 import linecache
 import os
+import re
 import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import Any
 
 import torch
@@ -23,7 +25,7 @@ _LIBRARIES = (
 )
 
 
-def student_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+def _student_line(frames: Iterable[tuple[FrameType, int]]) -> str:
     """Quote the first of these frames that is not in a library, for the end of a message, or return ""."""
     for frame, number in frames:
         code = frame.f_code
@@ -35,29 +37,27 @@ def student_line(frames: Iterable[tuple[FrameType, int]]) -> str:
 
 def current_line(frame: FrameType) -> str:
     """Quote the line of the student's code that is running."""
-    return student_line(traceback.walk_stack(frame))
+    return _student_line(traceback.walk_stack(frame))
 
 
 def failing_line(error: BaseException) -> str:
     """Quote the last line of the student's code in a traceback."""
-    return student_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+    return _student_line(reversed(list(traceback.walk_tb(error.__traceback__))))
 
 
-def _innermost(error: BaseException) -> TracebackType | None:
+def _is_raised_by_student(error: BaseException) -> bool:
+    """Return whether an error comes from a `raise` statement outside torch."""
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
-    return last
+    if last is None or last.tb_frame.f_code.co_filename.startswith(_TORCH):
+        return False
+    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 def is_stub(error: BaseException) -> bool:
     """Return whether the error is a placeholder's `raise NotImplementedError`, and not one from torch."""
-    last = _innermost(error)
-    if not isinstance(error, NotImplementedError) or last is None:
-        return False
-    code = last.tb_frame.f_code
-    is_raised = dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    return is_raised and not code.co_filename.startswith(_TORCH)
+    return isinstance(error, NotImplementedError) and _is_raised_by_student(error)
 
 
 def is_bare_stub(error: BaseException) -> bool:
@@ -66,32 +66,24 @@ def is_bare_stub(error: BaseException) -> bool:
     return set(frame.f_code.co_names) <= {"super", "__init__", "NotImplementedError"}
 
 
+def is_stub_only_in_init(answer: Any) -> bool:
+    """Return whether a class with a `forward` has the placeholder in its `__init__`, but in no other method."""
+    if not inspect.isclass(answer) or not hasattr(answer, "forward"):
+        return False
+    methods = {**vars(answer), "__init__": answer.__init__, "forward": answer.forward}
+    codes = {name: method.__code__ for name, method in methods.items() if inspect.isfunction(method)}
+    return [name for name, code in codes.items() if "NotImplementedError" in code.co_names] == ["__init__"]
+
+
 def is_gpu(value: Any) -> bool:
     """Return whether a value names a GPU device."""
     return isinstance(value, str | torch.device) and str(value).startswith(("cuda", "mps"))
 
 
 def asks_for_gpu(error: BaseException) -> bool:
-    """Return whether an error arose in torch.cuda, or in an expression that names a GPU or a CUDA tensor type."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if any(Path(frame.f_code.co_filename).is_relative_to(Path(_TORCH, "cuda")) for frame in frames):
+    """Return whether an error arose in torch.cuda, or is torch's own complaint about a GPU."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+    if any(Path(file).is_relative_to(Path(_TORCH, "cuda")) for file in files):
         return True
-    last = _innermost(error)
-    if last is None:
-        return False
-    steps = list(dis.get_instructions(last.tb_frame.f_code))
-    names = {**last.tb_frame.f_globals, **last.tb_frame.f_locals}
-    start, end = _span([step for step in steps if step.offset <= last.tb_lasti][-1])
-    words = [
-        s.argval for s in steps if start <= _span(s)[0] and _span(s)[1] <= end and isinstance(s.argval, str)
-    ]
-    values = [names.get(word) for word in words]
-    return "cuda" in [word.partition(":")[0] for word in words] or any(
-        is_gpu(value) or (isinstance(value, type) and value.__module__ == "torch.cuda") for value in values
-    )
-
-
-def _span(step: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
-    """Return the line and column at which an instruction's expression starts, and those at which it ends."""
-    line, end_line, column, end_column = (number or 0 for number in step.positions or dis.Positions())
-    return (line, column), (end_line, end_column)
+    is_from_torch = isinstance(error, RuntimeError | TypeError) and not _is_raised_by_student(error)
+    return is_from_torch and bool(re.search(r"\b(CUDA|MPS)\b|torch\.cuda\.", str(error)))

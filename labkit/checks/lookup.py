@@ -1,6 +1,5 @@
 """Find an exercise by name: among a course's own checks, and then among labkit's."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
@@ -59,35 +58,37 @@ def locate(checks: CheckFiles, name: str) -> tuple[Exercise, str]:
         return registry.find(registry.BUILT_IN, name), ""
     own = OwnChecks(checks)
     likely = [file for file in own.names() if own.mentions(file, name)]
-    found: dict[int, tuple[Exercise, str]] = {}
-    broken: list[CheckError] = []
-
-    def search(files: list[str]) -> Iterator[str]:
-        for file in files:
-            try:
-                for each in own.contents(file, Exercise):
-                    yield each.name
-                    if each.name == name:
-                        found.setdefault(id(each), (each, file))
-            except CheckError as error:
-                broken.append(error)
-
-    known = list(search(likely))
-    if not found and not broken:
-        known += search([file for file in own.names() if file not in likely])
-        if not found:
+    defined, broken = _defined_in(own, likely)
+    if not broken and all(task.name != name for task, _ in defined):
+        defined, broken = _defined_in(own, own.names())
+        if all(task.name != name for task, _ in defined):
             with suppress(CheckError):
                 return registry.find(registry.BUILT_IN, name), ""
+    found = [(task, file) for task, file in defined if task.name == name]
     if len(found) > 1:
-        files = " and ".join(f"checks/{file}" for _, file in found.values())
+        files = " and ".join(f"checks/{file}" for _, file in found)
         raise CheckError(f"The exercise {name!r} is defined twice, in {files}.")
     if found:
-        return next(iter(found.values()))
+        return found[0]
     if broken:
         raise broken[0]
-    close = get_close_matches(str(name), [*known, *(each.name for each in registry.exercises())], 1)
+    known = [task.name for task, _ in defined] + [task.name for task in registry.exercises()]
+    close = get_close_matches(str(name), known, 1)
     hint = f"Did you mean {close[0]!r}?" if close else "Is its file in checks/?"
     raise CheckError(f"There is no exercise called {name!r}. {hint}")
+
+
+def _defined_in(own: OwnChecks, files: list[str]) -> tuple[list[tuple[Exercise, str]], list[CheckError]]:
+    """Return each exercise with the first of these files that has it, and the errors of the broken files."""
+    defined: dict[int, tuple[Exercise, str]] = {}
+    broken = []
+    for file in files:
+        try:
+            for task in own.contents(file, Exercise):
+                defined.setdefault(id(task), (task, file))
+        except CheckError as error:
+            broken.append(error)
+    return list(defined.values()), broken
 
 
 def find(checks: CheckFiles, name: str) -> Exercise:

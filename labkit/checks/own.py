@@ -72,9 +72,8 @@ class OwnChecks:
         for file, line in frames:
             if Path(file).is_relative_to(self.folder):
                 otherwise = f"checks/{Path(file).relative_to(self.folder).as_posix()}, line {line}"
-        return (
-            f"{otherwise}: {type(error).__name__}: {words.replace(self.package, 'checks')[:240].rstrip('.')}."
-        )
+        words = words.replace(self.package, "checks")[:240].rstrip(".")
+        return f"{otherwise}: {type(error).__name__}: {words}."
 
     def watched(self, probe: Callable[[Trial], object], file: str) -> Callable[[Trial], None]:
         """Wrap a course's probe so that its own errors raise CheckError, and so that NaN cannot slip past it."""
@@ -102,9 +101,7 @@ class OwnChecks:
         """Return whether the error was raised while the answer's code, and not the course's, was running."""
         parts = vars(answer).values() if inspect.isclass(answer) else [answer]
         theirs = [
-            part.__code__
-            for part in map(inspect.unwrap, filter(inspect.isfunction, parts))
-            if inspect.isfunction(part)
+            getattr(inspect.unwrap(part), "__code__", None) for part in filter(inspect.isfunction, parts)
         ]
         for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
             if Path(frame.f_code.co_filename).is_relative_to(self.folder):

@@ -189,14 +189,8 @@ def reached(trial: Trial, module: nn.Module, output: Tensor) -> Tensor:
 
 def _affect(parameters: Sequence[Tensor], output: Callable[[], Tensor]) -> bool:
     before = output()
-    kept = [p.data for p in parameters]
-    try:
-        for p in parameters:
-            p.data = 2 * p.data + 1
+    with weights.replaced(parameters, lambda p: 2 * p + 1):
         after = output()
-    finally:
-        for p, data in zip(parameters, kept, strict=True):
-            p.data = data
     return not close(after, before) and close(output(), before)
 
 

@@ -35,11 +35,9 @@ def _unpacked(value: Any) -> Any:
     if kind == "tensor":
         tensor = torch.tensor(items, dtype=getattr(torch, value["dtype"])).reshape(value["shape"])
         return tensor.requires_grad_(value["gradient"])
-    return (
-        np.array(items, value["dtype"]).reshape(value["shape"])
-        if kind == "array"
-        else CONTAINERS[kind](items)
-    )
+    if kind == "array":
+        return np.array(items, value["dtype"]).reshape(value["shape"])
+    return CONTAINERS[kind](items)
 
 
 def _named(address: str) -> Any:
@@ -49,11 +47,9 @@ def _named(address: str) -> Any:
 
 
 def _recording(fields: tuple) -> Recording:
-    recording = Recording(*fields)
-    steps, offset_steps = (
-        [Step(*step) for step in each] for each in (recording.steps, recording.offset_steps)
-    )
-    return recording._replace(steps=steps, offset_steps=offset_steps)
+    spread, size, steps, fixed_values, initial_results, offset_steps = fields
+    steps, offset_steps = (list(map(Step._make, each)) for each in (steps, offset_steps))
+    return Recording(spread, size, steps, fixed_values, initial_results, offset_steps)
 
 
 def _mistake(finding: list[Any]) -> Mistake:
@@ -73,25 +69,21 @@ def _probe(facts: dict[str, Any]) -> Callable[[Trial], object]:
     right = _unpacked(facts["right"])
     mistakes = [(_mistake(finding), _unpacked(values)) for finding, values in facts["mistakes"]]
     if probe.built_with is not None:
-        return ModuleResults(
-            probe, _recording(right), [(each, _recording(fields)) for each, fields in mistakes]
-        )
-    known = [(each, [Outcome(*row) for row in rows]) for each, rows in mistakes]
-    return FunctionResults(
-        probe, [Outcome(*row) for row in right], known, _unpacked(facts["right_gradients"])
-    )
+        recordings = [(mistake, _recording(fields)) for mistake, fields in mistakes]
+        return ModuleResults(probe, _recording(right), recordings)
+    known = [(mistake, list(map(Outcome._make, rows))) for mistake, rows in mistakes]
+    return FunctionResults(probe, list(map(Outcome._make, right)), known, _unpacked(facts["right_gradients"]))
 
 
 def _probe_of_format_1(facts: dict[str, Any]) -> Callable[[Trial], object]:
     """Format 1 holds only return values. Those of a module were recorded with every weight set to 0.1."""
-    right, *wrong = (
-        [Outcome(result, {}) for result in _unpacked(results)]
-        for results in (facts["right"], *(values for _, values in facts["mistakes"]))
-    )
-    known = [(_mistake(each[0]), rows) for each, rows in zip(facts["mistakes"], wrong, strict=True)]
-    results = FunctionResults(
-        Cases(_unpacked(facts["cases"]), tolerance=facts["tolerance"]), right, known, []
-    )
+
+    def outcomes(results: list[Any]) -> list[Outcome]:
+        return [Outcome(result, {}) for result in _unpacked(results)]
+
+    probe = Cases(_unpacked(facts["cases"]), tolerance=facts["tolerance"])
+    known = [(_mistake(finding), outcomes(results)) for finding, results in facts["mistakes"]]
+    results = FunctionResults(probe, outcomes(facts["right"]), known, [])
     built_with = _unpacked(facts["built_with"])
     return results if built_with is None else partial(_with_equal_weights, results, built_with)
 
@@ -111,8 +103,7 @@ def loads(content: bytes, file: str) -> Exercise:
         if facts[KEY] > FORMAT:
             raise CheckError(f"{file} was written by a later labkit. Update labkit, and restart the kernel.")
         probe = _probe_of_format_1(facts) if facts[KEY] == 1 else _probe(facts)
-        return Exercise(
-            facts["name"], facts["signature"], None, probe, tuple(map(_named, facts["forbidden"]))
-        )
+        forbidden = tuple(map(_named, facts["forbidden"]))
+        return Exercise(facts["name"], facts["signature"], None, probe, forbidden)
     except (ValueError, KeyError, TypeError):
         raise CheckError(f"{file} is damaged. Take a fresh copy from the hand-out.") from None

@@ -68,20 +68,6 @@ class Report:
         """The tags of remarks that leave the verdict alone."""
         return tuple(finding.tag for finding in self._at("warning"))
 
-    @property
-    def share(self) -> float | None:
-        """The fraction of the exercise's points that its cases earn, or None if the verdict decides the points."""
-        if UNDECIDED in self.mistakes:
-            return 0.0
-        is_scored = any(case.points is not None for case in self.cases)
-        if not is_scored or self.verdict != "wrong" or "finished_part" in self.mistakes:
-            return None
-        points = [(1 if case.points is None else case.points, case.passed) for case in self.cases]
-        total = sum(worth for worth, _ in points)
-        if not total or all(case.passed for case in self.cases):
-            return None
-        return sum(worth for worth, passed in points if passed) / total
-
     def _at(self, *levels: Level) -> list[Finding]:
         return [finding for level in levels for finding in self.findings if finding.level == level]
 

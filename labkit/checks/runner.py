@@ -15,6 +15,22 @@ from labkit.checks.trial import Failure, Trial, Unanswered, describe, refuse_bui
 from labkit.support.check_files import CheckError
 
 HOLD = 1.0  # seconds for which Stop waits for the check's end, before it interrupts the answer
+HABITS = {  # for an event of the `Watch`: the tag and the text of its warning
+    "gpu": (
+        "forced_cuda",
+        "Your code moves a tensor to a GPU, and there is none here. The check ignored that move, but the code "
+        "will not run on this machine. Take the device from one of the inputs.",
+    ),
+    "no_device": (
+        "no_device",
+        "This will fail on a GPU: a tensor that was made with no device stays on the CPU, and here it meets "
+        "one that follows your inputs. Make it with an input's `device=`, or register it as a buffer.",
+    ),
+    "live_dropout": (
+        "dropout_in_eval",
+        "Dropout stays on after .eval(), so your test results will be noisy.",
+    ),
+}
 
 
 def examine(task: Exercise, answer: Any, seed: int) -> Report:
@@ -29,12 +45,8 @@ def examine(task: Exercise, answer: Any, seed: int) -> Report:
             if not trial.mistaken and not trial.has_evidence:
                 trial.cannot_tell("The check ended before your answer had given it a result.")
         except Unanswered as line:
-            text = (
-                f"It stopped at this line, which must go once your answer is written:{line}"
-                if str(line)
-                else ""
-            )
-            return Report(task.name, (Finding("unanswered", "unanswered", text),))
+            text = f"It stopped at this line, which must go once your answer is written:{line}"
+            return Report(task.name, (Finding("unanswered", "unanswered", text if str(line) else ""),))
         except CheckError:
             raise
         except Exception as error:
@@ -49,7 +61,9 @@ def examine(task: Exercise, answer: Any, seed: int) -> Report:
                 "unreadable", f"The check could not read your result. It expects a {task.signature}. {reason}"
             )
         uses_labkit = _report_finished_parts(task, trial)
-        _report_habits(trial)
+        for event, (tag, text) in HABITS.items():
+            if trial.watch.saw(event) and not (event == "gpu" and torch.cuda.is_available()):
+                trial.warn(tag, text + trial.watch.line(event))
     findings = tuple(trial.findings.values())
     return Report(task.name, findings, frozenset(trial.raised), uses_labkit, cases=tuple(trial.cases))
 
@@ -78,25 +92,3 @@ def _report_finished_parts(task: Exercise, trial: Trial) -> bool:
             text = f"Your answer runs {owner}'s finished {part.__name__}. The exercise is to write that step yourself."
             trial.off_spec("finished_part", text)
     return uses_labkit
-
-
-def _report_habits(trial: Trial) -> None:
-    watch = trial.watch
-    if watch.saw("gpu") and not torch.cuda.is_available():
-        trial.warn(
-            "forced_cuda",
-            "Your code moves a tensor to a GPU, and there is none here. The check ignored that move, but the code "
-            f"will not run on this machine. Take the device from one of the inputs.{watch.line('gpu')}",
-        )
-    if watch.saw("no_device"):
-        trial.warn(
-            "no_device",
-            "This will fail on a GPU: a tensor that was made with no device stays on the CPU, and here it meets "
-            "one that follows your inputs. Make it with an input's `device=`, or register it as a buffer."
-            f"{watch.line('no_device')}",
-        )
-    if watch.saw("live_dropout"):
-        trial.warn(
-            "dropout_in_eval",
-            f"Dropout stays on after .eval(), so your test results will be noisy.{watch.line('live_dropout')}",
-        )

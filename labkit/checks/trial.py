@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from labkit.checks import weights
 from labkit.checks.arguments import copy_data, describe, is_changed, show
-from labkit.checks.locate import asks_for_gpu, failing_line, is_bare_stub, is_stub
+from labkit.checks.locate import asks_for_gpu, failing_line, is_bare_stub, is_stub, is_stub_only_in_init
 from labkit.checks.report import CaseResult, Finding, Level, undecided
 from labkit.checks.watch import Watch
 
@@ -47,19 +47,6 @@ def refuse_built(answer: Any) -> None:
         raise Failure(
             "not_a_class", f"You passed a built module. Pass the class itself: {name}, not {name}(...)."
         )
-
-
-def _is_otherwise_written(answer: Any) -> bool:
-    """Return whether a class has the placeholder in its `__init__`, but in no other method."""
-    if not inspect.isclass(answer):
-        return False
-    build, forward = (
-        getattr(getattr(answer, name, None), "__code__", None) for name in ("__init__", "forward")
-    )
-    if not build or not forward or "NotImplementedError" not in build.co_names:
-        return False
-    others = [f.__code__ for f in vars(answer).values() if inspect.isfunction(f) and f.__code__ is not build]
-    return not any("NotImplementedError" in code.co_names for code in (forward, *others))
 
 
 class Trial:
@@ -219,28 +206,26 @@ class Trial:
             raise
         except BaseException as error:
             self.raised.add(type(error))
-            if is_stub(error) and not self._has_answered:
-                if _is_otherwise_written(self.answer):
-                    text = (
-                        f"The hand-out's placeholder is still in your answer. Delete it.{failing_line(error)}"
-                    )
-                    raise Failure("stub_left", text) from error
-                raise Unanswered("" if is_bare_stub(error) else failing_line(error)) from error
-            if isinstance(error, TypeError) and not accepts(function, args):
-                text = f"{doing} failed: it takes other arguments. The exercise asks for a {self.signature}."
-                raise Failure("wrong_signature", text) from error
-            reason = str(error).strip().partition("\n")[0][:200]
-            text = (
-                f"{doing} raised {type(error).__name__}{': ' if reason else ''}{reason}{failing_line(error)}"
-            )
-            if asks_for_gpu(error) and not torch.cuda.is_available():
-                raise Failure(
-                    "forced_cuda", f"Your code asks for a GPU, and there is none here. {text}"
-                ) from error
-            raise Failure("crash", text) from error
+            raise self._explained(error, function, args, doing) from error
         finally:
             self._is_running = was_running
-        self._has_answered |= not inspect.isclass(
-            function.func if isinstance(function, partial) else function
-        )
+        if not inspect.isclass(function.func if isinstance(function, partial) else function):
+            self._has_answered = True
         return result
+
+    def _explained(self, error: BaseException, function: Any, args: tuple[Any, ...], doing: str) -> Exception:
+        line = failing_line(error)
+        if is_stub(error) and not self._has_answered:
+            if is_stub_only_in_init(self.answer):
+                return Failure(
+                    "stub_left", f"The hand-out's placeholder is still in your answer. Delete it.{line}"
+                )
+            return Unanswered("" if is_bare_stub(error) else line)
+        if isinstance(error, TypeError) and not accepts(function, args):
+            text = f"{doing} failed: it takes other arguments. The exercise asks for a {self.signature}."
+            return Failure("wrong_signature", text)
+        reason = str(error).strip().partition("\n")[0][:200]
+        text = f"{doing} raised {type(error).__name__}{': ' if reason else ''}{reason}{line}"
+        if asks_for_gpu(error) and not torch.cuda.is_available():
+            return Failure("forced_cuda", f"Your code asks for a GPU, and there is none here. {text}")
+        return Failure("crash", text)

@@ -1,7 +1,7 @@
 """Find and set the weights of a built answer, whatever its layers are called."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -51,17 +51,22 @@ def randomise(module: nn.Module, generator: torch.Generator) -> None:
 
 
 @contextmanager
-def filled(module: nn.Module, weight: float, bias: float) -> Iterator[None]:
+def replaced(parameters: Sequence[Tensor], new: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """Give each parameter the value `new(its value)`, within the block."""
+    before = [p.data for p in parameters]
+    try:
+        for p in parameters:
+            p.data = new(p.data)
+        yield
+    finally:
+        for p, data in zip(parameters, before, strict=True):
+            p.data = data
+
+
+def filled(module: nn.Module, weight: float, bias: float) -> AbstractContextManager[None]:
     """Set every weight to one number and every bias to another, within the block.
 
     Fused, split, transposed and per-head layers then all compute the same thing, so the right output is known
     without knowing which layer plays which part.
     """
-    before = [(p, p.data) for p in trainable(module)]
-    for p, data in before:
-        p.data = torch.full_like(data, weight if is_matrix(p) else bias)
-    try:
-        yield
-    finally:
-        for p, data in before:
-            p.data = data
+    return replaced(trainable(module), lambda p: torch.full_like(p, weight if is_matrix(p) else bias))

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
-from labkit.checks import Cases, Exercise, HeldBack, Trial, lookup
+from labkit.checks import Cases, Exercise, HeldBack, Report, Trial, lookup
 from labkit.checks.cases import FunctionResults
 from labkit.checks.own import OwnChecks
 from labkit.checks.report import UNDECIDED, CaseResult, Finding
@@ -119,6 +119,20 @@ def _run_groups(public: Group, further: list[Group], named: set[str], trial: Tri
         trial.add(finding.level, "held_back", text)
         if finding.tag in named:
             trial.report(finding)
+
+
+def share(report: Report) -> float | None:
+    """Return the fraction of an exercise's points that its cases earn, or None if the verdict decides the points."""
+    if UNDECIDED in report.mistakes:
+        return 0.0
+    is_scored = any(case.points is not None for case in report.cases)
+    if not is_scored or report.verdict != "wrong" or "finished_part" in report.mistakes:
+        return None
+    points = [(1 if case.points is None else case.points, case.passed) for case in report.cases]
+    total = sum(worth for worth, _ in points)
+    if not total or all(case.passed for case in report.cases):
+        return None
+    return sum(worth for worth, passed in points if passed) / total
 
 
 def require_pass(task: Exercise, answer: object, otherwise: str) -> None:

@@ -95,7 +95,7 @@ class Checker:
             "out_of_memory": any(issubclass(kind, MemoryError) for kind in raised),
             "uses_labkit": report.uses_labkit,
             "is_reference": answer is exercise.reference or answer is exercise.forbidden[-1],
-            "share": report.share,
+            "share": grader_checks.share(report),
             "held_back_cases": {case.label: case.passed for case in report.cases if case.is_held_back},
             **_held_back_findings(report),
         }

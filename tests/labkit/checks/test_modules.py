@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from labkit.checks import Cases, Exercise, Mistake, check, recorded
-from labkit_teach.course import check_recording
+from labkit_teach.course import check_recording, grader_checks
 from tests.labkit_exercises.answers import define
 
 GRU = """
@@ -192,7 +192,7 @@ def test_a_wrong_module_is_rejected(name, source, edits, tag):
 )
 def test_a_person_decides_what_the_check_cannot(name, source, edits):
     report = check(handed_out(name), define(source, *edits))
-    assert (report.passed, report.mistakes, report.share) == (False, ("undecided",), 0)
+    assert (report.passed, report.mistakes, grader_checks.share(report)) == (False, ("undecided",), 0)
 
 
 def test_a_known_mistake_is_named_in_any_layout_with_or_without_the_reference():

@@ -7,7 +7,7 @@ import pytest
 from labkit.checks import lookup
 from labkit.checks.runner import examine
 from labkit.support.check_files import CheckError, CheckFiles
-from labkit_teach.course import check_release
+from labkit_teach.course import check_release, grader_checks
 from labkit_teach.course.grader_checks import for_grading
 
 PROBE = """
@@ -66,12 +66,12 @@ def test_an_undecided_held_back_probe_asks_for_a_person_without_quoting_its_case
 )
 def test_a_wrong_answer_earns_the_points_of_the_cases_that_it_passes(answer, share):
     checks = course("Cases([0, 2], points=[1, 2])", held_back="[3, -3], points=[3, 4]")
-    assert graded(checks, answer).share == share
+    assert grader_checks.share(graded(checks, answer)) == share
 
 
 def test_without_points_a_wrong_answer_earns_nothing_and_each_held_back_case_is_recorded():
     report = graded(course(held_back="[3, -3]"), lambda x: 2 * abs(x))
-    assert report.share is None
+    assert grader_checks.share(report) is None
     assert [case.label for case in report.cases if not case.passed] == ["checks/held_back/a.py, case 2"]
 
 
