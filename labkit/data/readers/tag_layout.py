@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     tag: int
     header: Row  # on line 0 if there is none
     counter: int | None  # the column that counts a sentence's words
-    restarts: bool  # whether it starts again in each sentence
+    is_numbered: bool  # whether the numbers show where sentences end, so that blank rows mean nothing
     sentence: int | None  # the column that names the sentence
 
 
@@ -133,6 +133,11 @@ def _numberings(rows: Sequence[Row], before: int) -> tuple[int | None, bool, int
     return counter, restarts, sentence
 
 
+def _changes_without_a_gap(rows: Sequence[Row], column: int) -> bool:
+    ids = [(line, cells[column]) for line, cells in rows if column < len(cells)]
+    return any(end == start + 1 and name not in ("", above) for (start, above), (end, name) in pairwise(ids))
+
+
 def find_layout(
     path: str | Path, rows: Sequence[Row], width: int, columns: Columns | None, header: bool | None
 ) -> Layout:
@@ -161,4 +166,5 @@ def find_layout(
         )
     counter, restarts, sentence = _numberings(rows, min(word, tag))
     sentence = next((i for i, name in enumerate(head.cells) if SENTENCE_NAME.fullmatch(name)), sentence)
-    return Layout(word, tag, head, None if counter == sentence else counter, restarts, sentence)
+    is_numbered = restarts or (sentence is not None and _changes_without_a_gap(rows, sentence))
+    return Layout(word, tag, head, None if counter == sentence else counter, is_numbered, sentence)

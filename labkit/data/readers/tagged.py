@@ -128,7 +128,8 @@ def _tag_separator(lines: Sequence[str]) -> str | None:
     tokens = [token for line in lines[:200] for token in line[:2000].split()]
     counts = {separator: sum(separator in token[1:-1] for token in tokens) for separator in "/_|"}
     separator = max(counts, key=counts.__getitem__)
-    is_table = separator == "|" and len(tokens) == len(lines[:200])
+    has_columns = separator == "|" or all("," in token or ";" in token for token in tokens)
+    is_table = has_columns and len(tokens) == len(lines[:200])
     return separator if counts[separator] > 0.6 * len(tokens) and not is_table else None
 
 
@@ -200,12 +201,12 @@ def _refuse_stray_ids(path: str | Path, ids: Iterator[tuple[int, str]]) -> None:
 
 def _sentences(path: str | Path, rows: Iterator[Row], layout: Layout) -> Iterator[Sentence]:
     """Group rows into sentences, which end at a blank row, a restart of the word numbers or a new sentence id."""
-    word, tag, header, counter, restarts, named = layout
+    word, tag, header, counter, is_numbered, named = layout
     sentence: Sentence = []
     width, needed, name, count = 0, max(word, tag, named or 0) + 1, "", -1
     for number, cells in rows:
         if not any(cells):
-            if not restarts:  # else the numbers decide
+            if not is_numbered:
                 yield sentence
                 sentence = []
             continue
