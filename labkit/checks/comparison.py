@@ -17,7 +17,9 @@ MASKED = -1e4  # values this low stand for minus infinity, so they say nothing a
 
 def plain(value: Any) -> Any:
     """Convert tensors, arrays and tuples to nested lists, and mappings and dataclasses to dictionaries."""
-    if isinstance(value, Tensor | np.ndarray | np.generic):
+    if isinstance(value, Tensor):
+        return value.tolist()
+    if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

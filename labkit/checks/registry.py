@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cache
 from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
@@ -53,9 +54,14 @@ def _search(package: str, name: str = "") -> Iterator[Exercise]:
         yield from (value for value in vars(family).values() if isinstance(value, Exercise))
 
 
+@cache
+def _named(package: str, name: str) -> Exercise | None:
+    return next((each for each in _search(package, name) if each.name == name), None)
+
+
 def find(package: str, name: str) -> Exercise:
     """Return the exercise of this name in a package, or raise CheckError."""
-    if isinstance(name, str) and (found := next((e for e in _search(package, name) if e.name == name), None)):
+    if isinstance(name, str) and (found := _named(package, name)):
         return found
     names = ", ".join(sorted({each.name for each in _search(package)}))
     raise CheckError(

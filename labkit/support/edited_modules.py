@@ -24,13 +24,14 @@ def warnings() -> list[str]:
 
 def _own_modules() -> Iterator[tuple[Path, dict[str, Any]]]:
     here = os.path.join(os.getcwd(), "")
-    installed = (*settings.PACKAGES, Path(sys.prefix), Path(sys.base_prefix))
+    installed = tuple(os.path.join(each, "") for each in (*settings.PACKAGES, sys.prefix, sys.base_prefix))
     for module in list(sys.modules.values()):
         loader = vars(module).get("__loader__") if type(module) is ModuleType else None
-        if type(loader) is SourceFileLoader and loader.name != "__main__" and loader.path.startswith(here):
-            path = Path(loader.path)
-            if "site-packages" not in path.parts and not any(map(path.is_relative_to, installed)):
-                yield path, vars(module)
+        if type(loader) is not SourceFileLoader or loader.name == "__main__":
+            continue
+        file = loader.path
+        if file.startswith(here) and not file.startswith(installed) and "site-packages" not in file:
+            yield Path(file), vars(module)
 
 
 def _differs(path: Path, names: dict[str, Any]) -> bool:
