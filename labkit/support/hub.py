@@ -101,10 +101,11 @@ def load_as(auto_class: Any, name: str, **options: Any) -> tuple[Any, Any]:
 def untrained_as(auto_class: Any, name: str, **options: Any) -> tuple[Any, Any]:
     """Build a tiny untrained model of an `AutoModel` class, and a byte-level tokenizer that needs no files."""
     with quiet_transformers() as transformers:
-        tokenizer = transformers.ByT5Tokenizer(mask_token="<mask>", extra_ids=0)
-        tokenizer.chat_template = "{% for message in messages %}{{ message.content }} {% endfor %}"
         causal_family = "gpt2" if "gpt2" in name else "llama"
         family = causal_family if "CausalLM" in auto_class.__name__ else "distilbert"
+        end = "[SEP]" if family == "distilbert" else "</s>"
+        tokenizer = transformers.ByT5Tokenizer(eos_token=end, mask_token="<mask>", extra_ids=0)
+        tokenizer.chat_template = "{% for message in messages %}{{ message.content }} {% endfor %}"
         sizes = {"hidden_size": 32, "intermediate_size": 64, "hidden_dim": 64, "vocab_size": len(tokenizer)}
         sizes["tie_word_embeddings"] = True  # as in each of the course's models
         config = transformers.AutoConfig.for_model(
