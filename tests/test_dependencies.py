@@ -97,6 +97,7 @@ def test_the_hosted_entry_needs_only_the_standard_library():
     )
 
 
+@pytest.mark.slow
 def test_a_notebook_imports_nothing_of_jupyterlab_pytest_or_the_grader():
     code = "import sys, labkit; from labkit import checks, data, models, plots, training; labkit.start()"
     loaded = set(python("-c", f"{code}; labkit.save; print(*sys.modules)").split())
@@ -104,6 +105,7 @@ def test_a_notebook_imports_nothing_of_jupyterlab_pytest_or_the_grader():
     assert "torch" in loaded and not loaded & unwanted
 
 
+@pytest.mark.slow
 def test_the_first_check_waits_for_nothing_that_draws_downloads_or_compiles():
     code = "import sys, labkit; from labkit import data, models, plots, training; labkit.start()"
     loaded = set(python("-c", f"{code}; labkit.check('pig-latin-rule', str); print(*sys.modules)").split())
@@ -116,6 +118,7 @@ def test_a_package_is_missing_only_within_the_block():
     assert "this" not in sys.modules and sys.modules["os"] is os
 
 
+@pytest.mark.slow
 def test_a_hosted_kernel_gains_what_it_lacks_and_keeps_what_it_has(tmp_path, monkeypatch):
     for version, needs in (("1.0", "six"), ("2.0", "six==0.1")):  # the newer would replace the host's six
         with zipfile.ZipFile(tmp_path / f"sample-{version}-py3-none-any.whl", "w") as wheel:

@@ -30,6 +30,7 @@ def sources():
         )
 
 
+@cache
 def calls():
     return [
         (name, node)
@@ -124,6 +125,7 @@ def test_tokenising_and_training_need_no_download_and_no_second_process(monkeypa
     )
 
 
+@pytest.mark.slow
 def test_a_notebook_runs_in_this_interpreter_whatever_kernel_it_names():
     private = {"kernelspec": {"name": "my-own-env", "display_name": "Mine"}}
     notebook = new_notebook(cells=[new_code_cell("import sys; print(sys.executable)")], metadata=private)

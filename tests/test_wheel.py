@@ -27,7 +27,8 @@ def test_a_wheel_hands_out_and_grades_and_hides_its_answers(tmp_path):
         assert not [name for name in archive.namelist() if "downloads/" in name or name.startswith("tests")]
     templates = [path.relative_to(settings.ROOT) for path in settings.ROOT.glob("labkit*/**/templates/*")]
     assert templates and all((site / path).is_file() for path in templates)
-    environment = os.environ | {"PYTHONPATH": str(site), "XDG_CACHE_HOME": str(home / "cache")}
+    search_path = os.pathsep.join([str(site), os.environ["PYTHONPATH"]])
+    environment = os.environ | {"PYTHONPATH": search_path, "XDG_CACHE_HOME": str(home / "cache")}
     del environment["LABKIT_DATA_DIR"]
 
     def python(*arguments):

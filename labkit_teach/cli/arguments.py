@@ -182,7 +182,7 @@ def _for_authors(command: NewCommand) -> None:
     words = "run the unit tests and every notebook at the smoke budget, or only the given parts"
     sub = command(actions.test, words)
     sub.parts()
-    sub.add("--quick", "run only the tests that start no kernel or browser", action="store_true")
+    sub.add("--quick", "run only the fast tests, which start no kernel or browser", action="store_true")
 
     words = "run notebooks on the real data, and compare their outputs with the stored ones"
     sub = command(actions.verify, words)

@@ -21,5 +21,6 @@ def run_pytest(paths: Sequence[Path], budget: str, options: Sequence[str] = (), 
         command += ["-n", str(workers), "--dist", "loadfile", "--no-loadscope-reorder"]
     if budget == "smoke" and all(path.is_relative_to(settings.ROOT) for path in paths):  # labkit's own
         environment["PYTHONWARNDEFAULTENCODING"] = "1"
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or every new process would compile labkit again
     status = subprocess.call([*command, *options, *map(str, paths)], env=environment, cwd=settings.ROOT)
     return min(abs(status), 1)

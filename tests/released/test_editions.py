@@ -26,6 +26,8 @@ def submitted(notebook, keep=lambda cell: True):
 
 
 @pytest.mark.parametrize("part", EARLIER, ids=named)
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:__array__ implementation")  # 8a and 8b of 0.3.0 give tensors to imshow
 def test_it_runs_and_its_worked_answers_pass(part, run_here, monkeypatch):
     edition = COURSE.notebooks / "editions" / part.edition
     monkeypatch.setenv("LABKIT_NOTEBOOKS", str(edition))  # where `lab.earlier` finds the other parts
@@ -40,12 +42,18 @@ def test_its_exercises_keep_their_names_and_points(part):
     assert set(part.tasks) <= set(COURSE.parts[part.name].tasks)
 
 
+@pytest.fixture(scope="module")
+def recogniser():
+    return parts.Recogniser(COURSE)
+
+
 @pytest.mark.parametrize("part", EVERY, ids=named)
-def test_each_edition_is_told_from_the_others(part):
+def test_each_edition_is_told_from_the_others(part, recogniser):
     for content in (submitted(part.handout), submitted(part.worked, lambda cell: cell.cell_type == "code")):
-        assert parts.recognise(reader.parse(content), COURSE) is part
+        assert recogniser.parts_in(reader.parse(content))[0] is part
 
 
+@pytest.mark.slow
 def test_a_mixed_class_is_marked_by_edition_and_the_page_says_so(tmp_path):
     (tmp_path / "in").mkdir()
     newest, *_, oldest = COURSE.editions["1a"]

@@ -11,6 +11,7 @@ import torch
 import labkit
 from labkit.training.storage.descriptions import PARTS
 from labkit_teach import cli
+from labkit_teach.bench import runner
 from labkit_teach.course import notebooks, stored
 from tests.released import samples
 from tests.sandbox import needs_sandbox
@@ -54,7 +55,9 @@ def test_a_sweep_opens_with_its_trials(release):
     ]
 
 
-def test_results_survive_another_benchmark(release):
+@pytest.mark.slow
+def test_results_survive_another_benchmark(release, monkeypatch):
+    monkeypatch.setattr(runner, "_run", runner._measure)  # in this process
     before = json.loads((release / "results.json").read_bytes())
     assert cli.main(["bench", "lab1", "--out", str(release)]) == 0
     after = json.loads((release / "results.json").read_bytes())
@@ -66,6 +69,7 @@ def test_a_worked_notebook_keeps_its_declared_outputs(release):
 
 
 @needs_sandbox
+@pytest.mark.slow
 def test_notebooks_earn_the_same_marks_and_the_sheets_keep_their_cells(release):
     grades, written = rows(release / "grades.csv"), rows(release / "written.csv")
     marked = next(row for row in written if row["student"] == "worked")

@@ -16,7 +16,7 @@ from labkit_teach.course import notebooks
 from labkit_teach.course.site.export import export
 from tests.chromium import expect, needs_chromium, open_page
 
-pytestmark = needs_chromium
+pytestmark = [pytest.mark.slow, needs_chromium]
 
 TOKENS = ["<s>", "$a$", "</script><img src=x onerror=alert(1)>"]
 CODE = f"""import torch

@@ -17,6 +17,11 @@ class Part:
 """
 
 
+@pytest.fixture
+def no_edited_modules():
+    """Keep the real search, which the other tests turn off."""
+
+
 @pytest.mark.parametrize("old, new", [("5 * H", "6 * H"), ("return 1", "return 2"), ("K):", "K)")])
 def test_a_check_says_when_a_module_has_changed_since_its_import(tmp_path, monkeypatch, old, new):
     monkeypatch.chdir(tmp_path)

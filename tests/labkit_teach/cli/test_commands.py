@@ -30,6 +30,7 @@ def test_verify_refuses_starter_data(monkeypatch, capsys):
     assert "labkit data multi30k" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_run_writes_both_forms_and_reports_a_failure(monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(Course, "built_in", lambda: Course(tmp_path))
     notebooks.write(
@@ -48,6 +49,7 @@ def test_a_notebook_newer_than_labkit_says_so():
         labkit.start(needs="99")
 
 
+@pytest.mark.slow
 def test_the_graders_own_process_does_without_torch():
     code = "import sys, labkit_teach.cli, labkit_teach.grading.batch; sys.exit('torch' in sys.modules)"
     assert subprocess.call([sys.executable, "-c", code]) == 0

@@ -13,7 +13,7 @@ import pytest
 from labkit_teach import cli
 from tests.chromium import expect, needs_chromium, open_page
 
-pytestmark = needs_chromium
+pytestmark = [pytest.mark.slow, needs_chromium]
 SERVER = {
     "ServerApp": {"ip": "127.0.0.1"},
     "LabApp": {

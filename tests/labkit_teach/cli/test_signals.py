@@ -36,6 +36,7 @@ def has_ended(process):
     ("command", "moment"),
     [("run --out out", "cell"), ("run --out out", "start"), ("store", "cell"), ("test 9a", "cell")],
 )
+@pytest.mark.slow
 def test_ctrl_c_ends_a_command_and_its_kernel_with_one_line(tmp_path, command, moment):
     (tmp_path / "course.toml").write_text('title = "Toy"', encoding="utf-8")
     begun, paths = tmp_path / "begun", [tmp_path / f"notebooks/9{part}_toy.ipynb" for part in "ab"]
@@ -69,6 +70,7 @@ def test_ctrl_c_ends_a_command_and_its_kernel_with_one_line(tmp_path, command, m
 
 @pytest.mark.parametrize("command", ["--help", "new course 3a"])
 @pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.slow
 def test_a_reader_that_has_gone_is_not_complained_of(tmp_path, command, unbuffered):
     reading, writing = os.pipe()
     os.close(reading)

@@ -16,7 +16,8 @@ NAME = "3b_german_to_english.ipynb"
 
 
 @pytest.mark.parametrize("path", Course.built_in().find(), ids=part_of)
-def test_a_handout_has_no_answer_and_every_exercise_is_unanswered(path):
+def test_a_handout_has_no_answer_and_every_exercise_is_unanswered(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     worked = notebooks.read(path)
     handout = handouts.derive(worked, path.name)
     nbformat.validate(handout)

@@ -65,6 +65,7 @@ def test_the_cell_is_clean_and_idle_here_and_none_of_the_students_code(capsys):
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-in for Colab is made of symbolic links")
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.slow
 def test_a_lone_handout_installs_labkit_beside_the_hosts_own_torch(tmp_path):
     repository, host, alone = tmp_path / "repository", tmp_path / "host", tmp_path / "alone"
     for name in ("labkit", "notebooks", "example"):

@@ -55,6 +55,7 @@ def worked(tmp_path_factory):
     return notebooks.read(path)
 
 
+@pytest.mark.slow
 def test_nbval_passes_a_true_notebook_and_fails_each_false_one(worked, tmp_path):
     copies = {name: copy.deepcopy(worked) for name in ("true", "drifted", "bug", "unexecuted", "dead")}
     shift(copies["true"], 0.001)
@@ -101,6 +102,7 @@ def test_nbval_passes_a_true_notebook_and_fails_each_false_one(worked, tmp_path)
         (lambda nb: nb.cells[1].outputs.append(new_output("stream", name="stderr")), "warning"),
     ],
 )
+@pytest.mark.slow
 def test_a_stored_notebook_cannot_dodge_the_comparison(worked, spoil, fault):
     notebook = copy.deepcopy(worked)
     assert list(stored.faults(notebook)) == []

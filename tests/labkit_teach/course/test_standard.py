@@ -30,6 +30,7 @@ def test_each_exercise_gives_its_points_its_time_and_a_hint(part):
             start = index
 
 
+@pytest.mark.slow
 def test_a_blank_handout_runs_to_its_end_on_borrowed_parts(part, run_here):
     variables = run_here(part.handout)
     for task in part.tasks:

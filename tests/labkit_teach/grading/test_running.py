@@ -277,6 +277,8 @@ def test_each_budget_fetches_its_own_models():
 
 
 def test_two_threads_can_read_cells_while_garbage_is_collected():
+    thresholds = gc.get_threshold()
+    gc.set_threshold(700)  # Python's default, which the suite raises
     gc.callbacks.append(lambda *_: time.sleep(0.001))  # as closing an old kernel's sockets gives up the turn
     try:
         with ThreadPoolExecutor() as pool:
@@ -286,6 +288,7 @@ def test_two_threads_can_read_cells_while_garbage_is_collected():
         assert len(long.result()) == 300
     finally:
         gc.callbacks.pop()
+        gc.set_threshold(*thresholds)
 
 
 def use(name, options=""):

@@ -1,3 +1,4 @@
+import gc
 import gzip
 import hashlib
 import json
@@ -110,6 +111,7 @@ def test_a_silent_host_is_waited_for_once_and_starter_data_stands_in(pin, monkey
         corpus = labkit.start().load("pig-latin")
         assert corpus.starter.count("did not answer") == 1
         assert "STARTER DATA" in capsys.readouterr().out
+        gc.collect()  # the session, which allows starter data
         monkeypatch.setenv("LABKIT_REAL_DATA", "1")
         with pytest.raises(download.DataUnavailable):
             data.load("pig-latin")

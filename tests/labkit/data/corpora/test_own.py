@@ -60,6 +60,7 @@ def test_a_wrong_part_is_explained():
         data.load("ted", training="mine.tsv")
 
 
+@pytest.mark.slow
 def test_one_changed_line_runs_a_lab_on_two_classes_of_your_own(tmp_path, pairs):
     table(
         tmp_path / "Sätze 1.tsv",
