@@ -16,6 +16,7 @@ from labkit.training.translator import AttentionMap
 MAX_TOKENS = 128
 INCHES_PER_TOKEN = 0.24
 TOLERANCE = 0.01  # of a row's sum, which in half precision is a few thousandths out
+LONG_LABEL = 15
 LONGEST_LABEL = 20
 
 
@@ -98,6 +99,8 @@ def attention_map(maps: AttentionMap | Mapping[str, AttentionMap], title: str, c
     rows = math.ceil(len(panels) / columns)
     width = 1.3 + INCHES_PER_TOKEN * max(len(found.keys) for *_, found in panels)
     height = 1.5 + INCHES_PER_TOKEN * max(len(found.queries) for *_, found in panels)
+    if any(len(str(key)) > LONG_LABEL for *_, found in panels for key in found.keys):
+        height += 1  # for the keys' labels, which are vertical
     size = (max(6, columns * width + 1), rows * height + 0.5)
     figure, grid = canvas(title, rows, columns, size, squeeze=False)
     for axes, (name, weights, found) in zip(grid.flat, panels, strict=False):
