@@ -11,12 +11,13 @@ from weakref import WeakValueDictionary
 import pytest
 
 import labkit
-from labkit import context
 
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path_factory):
     import torch
+
+    from labkit import context
 
     for name in [name for name in os.environ if name.startswith("LABKIT_")]:
         monkeypatch.delenv(name)

@@ -52,6 +52,7 @@ def imported():
     return found
 
 
+@pytest.mark.slow
 def test_every_imported_package_is_declared(imported):
     assert not [(path, names) for path, names in imported if not names & EVERYTHING.keys()]
 

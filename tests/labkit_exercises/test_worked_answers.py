@@ -82,5 +82,11 @@ def judge(exercise, old="", new="", seed=0):
 
 @pytest.mark.parametrize("exercise", WORKED)
 def test_the_worked_answer_passes_and_labkits_own_is_only_borrowed(exercise):
-    assert {str(judge(exercise, seed=seed)) for seed in range(4)} == {f"✓ {exercise}: correct."}
+    assert str(judge(exercise)) == f"✓ {exercise}: correct."
     assert labkit.check(exercise, checks.exercise(exercise).reference).mistakes == ("finished_part",)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("exercise", WORKED)
+def test_the_worked_answer_passes_with_other_seeds(exercise):
+    assert {str(judge(exercise, seed=seed)) for seed in (1, 2, 3)} == {f"✓ {exercise}: correct."}

@@ -10,6 +10,7 @@ from labkit_teach.course.markup import to_html
 PICTURE = {"my plot.png": {"image/png": ["AAAA\n", "BBBB"]}}
 
 
+@pytest.mark.slow
 def test_all_the_markdown_and_tex_of_our_notebooks_is_typeset():
     notebooks = [part.worked for part in Course.built_in().parts.values()]
     cells = [cell for notebook in notebooks for cell in notebook.cells if cell.cell_type == "markdown"]

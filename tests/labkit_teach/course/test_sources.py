@@ -58,6 +58,7 @@ def test_what_a_notebook_uses_is_found():
     assert {"seq2seq.py", "loop.py", "text.py"} <= {file.name for file in used(path)}
 
 
+@pytest.mark.slow
 def test_a_hand_outs_source_links_lead_to_read_only_copies_inside_its_folder(tmp_path):
     hand_out(Course.built_in(), tmp_path)
     for worked in WORKED:

@@ -49,6 +49,7 @@ class Killed(BaseException):
 
 
 @pytest.mark.parametrize("optimiser, step", [("muon", 2), ("muon", 8), ("adam", 4), ("rmsprop", 6)])
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_weights_and_random_state_of_an_unbroken_one(
     optimiser, step, tmp_path, monkeypatch
 ):

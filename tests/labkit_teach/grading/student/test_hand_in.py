@@ -140,6 +140,7 @@ def test_names_out_of_order(sources, words):
     assert [each[: len(words)] for each in found] == [words] * bool(words)
 
 
+@pytest.mark.slow
 def test_the_worked_notebooks_are_in_order():
     for path in COURSE.find():
         assert not list(
