@@ -24,7 +24,7 @@ def warnings() -> list[str]:
 
 def _own_modules() -> Iterator[tuple[Path, dict[str, Any]]]:
     here = os.path.join(os.getcwd(), "")
-    installed = tuple(os.path.join(each, "") for each in (*settings.PACKAGES, sys.prefix, sys.base_prefix))
+    installed = tuple(f"{each}{os.sep}" for each in (*settings.PACKAGES, sys.prefix, sys.base_prefix))
     for module in list(sys.modules.values()):
         loader = vars(module).get("__loader__") if type(module) is ModuleType else None
         if type(loader) is not SourceFileLoader or loader.name == "__main__":
