@@ -42,6 +42,10 @@ def modes():
             list(warnings.filters), torch.get_rng_state().tolist(), random.getstate())
 def keep_in(folder):
     lab.checkpoints = folder and lab.notebooks / folder
+def announce_training(*arguments, record=type(lab).record_training, **options):
+    print("training", flush=True)
+    return record(*arguments, **options)
+type(lab).record_training = announce_training
 """
 
 
@@ -77,12 +81,15 @@ class Notebook:
         assert self._status(request) == "error"
         return "".join(each.get("text", "") for each in shown).strip()
 
-    def stop(self, code, within, after=0.0, tail=WAIT, magic=""):
-        """Press Stop once or twice in a cell that has another queued behind it, and return the line shown."""
+    def stop(self, code, within, after=0.0, tail=WAIT, magic="", cue="begun"):
+        """Press Stop once or twice in a cell that has another queued behind it, and return the line shown.
+
+        The wait starts when the cell prints `cue`, so that a slow machine is not stopped before it gets there.
+        """
         request = self.client.execute(f"{magic}print('begun', flush=True)\n{code}\n{tail}")
         queued = self.client.execute("print('went on')")
         messages = self._messages(request)
-        next(each for each in messages if "begun" in each.get("text", ""))
+        next(each for each in messages if cue in each.get("text", ""))
         time.sleep(after + self.moments.uniform(0, within))
         self.manager.interrupt_kernel()
         if self.moments.random() < 0.4:
@@ -154,7 +161,7 @@ def test_stopped_training_ends_as_unstopped_training_does(notebook, before, cell
     for attempt in range(TIMES):
         notebook.run(f"keep_in('{request.node.callspec.indices['cell']}-{attempt}'); second = None\n{before}")
         for _ in range(2):
-            line = notebook.stop(f"{cell}\nsecond = 'begun'", 0.08, 0.02)
+            line = notebook.stop(f"{cell}\nsecond = 'begun'", 0.08, 0.02, cue="training")
             assert "of 500 steps" in line
         notebook.run(f"assert second is None\n{cell}\nassert outcome(model, history) == whole")
         if "on_validation" not in cell:
@@ -163,8 +170,8 @@ def test_stopped_training_ends_as_unstopped_training_does(notebook, before, cell
 
 def test_a_long_run_resumes_from_where_it_stopped(notebook):
     notebook.run("keep_in('long')")
-    reached = int(notebook.stop("fit(build(), 10**4)", 0.2, 0.6).split()[4])
-    again = int(notebook.stop("fit(build(), 10**4)", 0.01, 0.01).split()[4])
+    reached = int(notebook.stop("fit(build(), 10**4)", 0.2, 0.6, cue="training").split()[4])
+    again = int(notebook.stop("fit(build(), 10**4)", 0.01, 0.01, cue="training").split()[4])
     assert again >= reached > 10
 
 
@@ -193,7 +200,7 @@ whole = training.repeat(experiment, {"a": 30}, seeds=12)
 """)
     cell = "runs = training.repeat(experiment, {'a': 30}, seeds=12)"
     for _ in range(2 * TIMES):
-        done = int(notebook.stop(cell, 0.1, 0.08).split()[1])
+        done = int(notebook.stop(cell, 0.1, 0.08, cue="training").split()[1])
         assert notebook.run(f"{cell}\nassert runs == whole").count("run ") == 12 - done
 
 
