@@ -14,6 +14,7 @@ from labkit_teach.saved_notebooks.reader import without_installer
 from tests.labkit_teach.handing_out import hand_out
 
 URL = "git+https://example.org/labkit.git@v1"
+needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,7 @@ def test_only_labkit_is_taken_from_the_courses_line(line, arguments):
     assert installer.arguments(line) == arguments
 
 
+@needs_git
 @pytest.mark.parametrize(
     "remote",
     [
@@ -64,7 +66,7 @@ def test_the_cell_is_clean_and_idle_here_and_none_of_the_students_code(capsys):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-in for Colab is made of symbolic links")
-@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@needs_git
 @pytest.mark.slow
 def test_a_lone_handout_installs_labkit_beside_the_hosts_own_torch(tmp_path):
     repository, host, alone = tmp_path / "repository", tmp_path / "host", tmp_path / "alone"
