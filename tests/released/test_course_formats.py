@@ -12,7 +12,7 @@ from labkit_teach.grading import batch
 from labkit_teach.grading.gradescope.layout import Choices, Layout
 from tests.labkit_teach.grading.classroom import sheet
 from tests.released.course_samples import BITS, HERE, NATS, answered
-from tests.sandbox import needs_sandbox
+from tests.sandbox import labkit_grade
 
 SAMPLES = sorted(Path(__file__).parent.glob("*/teaching"))
 SHEETS = {
@@ -65,19 +65,15 @@ def test_a_gradescope_bundle_keeps_its_settings():
 
 
 @pytest.mark.slow
-@needs_sandbox
 def test_grading_again_gives_the_same_grades():
     before = grades()
-    assert (
-        cli.main(["grade", "submissions", "--out", "grades", "--course", "course", "--budget", "smoke"]) == 0
-    )
+    assert labkit_grade("submissions", "--out", "grades", "--course", "course", "--budget", "smoke") == 0
     assert grades() == before
 
 
 @pytest.mark.slow
-@needs_sandbox
 def test_a_hand_in_zip_is_graded():
-    assert cli.main(["grade", "hand-in.zip", "--out", "new", "--course", "course", "--budget", "smoke"]) == 0
+    assert labkit_grade("hand-in.zip", "--out", "new", "--course", "course", "--budget", "smoke") == 0
     (row,) = sheet("new/grades.csv")
     assert (row["part"], row["status"], row["points"], row["unmarked"]) == ("9a", "graded", "2", "1")
 

@@ -14,7 +14,7 @@ from labkit_teach import cli
 from labkit_teach.bench import runner
 from labkit_teach.course import notebooks, stored
 from tests.released import samples
-from tests.sandbox import needs_sandbox
+from tests.sandbox import labkit_grade
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
 
@@ -68,7 +68,6 @@ def test_a_worked_notebook_keeps_its_declared_outputs(release):
     assert list(stored.faults(notebooks.read(release / "class" / "worked.ipynb"))) == []
 
 
-@needs_sandbox
 @pytest.mark.slow
 def test_notebooks_earn_the_same_marks_and_the_sheets_keep_their_cells(release):
     grades, written = rows(release / "grades.csv"), rows(release / "written.csv")
@@ -76,7 +75,7 @@ def test_notebooks_earn_the_same_marks_and_the_sheets_keep_their_cells(release):
     marked["mark"] = "1"
     with (release / "written.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([marked.keys(), *(row.values() for row in written)])
-    assert cli.main(["grade", str(release / "class"), "--out", str(release)]) == 0
+    assert labkit_grade(release / "class", "--out", release) == 0
     for old in grades:
         (new,) = (row for row in rows(release / "grades.csv") if row["student"] == old["student"])
         same = ("part", "points", "max_points", "status", "max_written", "max_total")

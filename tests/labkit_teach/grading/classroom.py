@@ -3,9 +3,8 @@
 import csv
 import json
 
-from labkit_teach import cli
 from labkit_teach.course import Course, handouts, notebooks
-from tests.sandbox import HAS_SANDBOX
+from tests.sandbox import labkit_grade
 
 COURSE = Course.built_in()
 
@@ -64,6 +63,5 @@ def sheet(path):
 
 
 def grade(path, out, *options, budget="smoke"):
-    options += () if HAS_SANDBOX else ("--no-sandbox",)
-    assert cli.main(["grade", str(path), "--out", str(out), "--budget", budget, *options]) == 0
+    assert labkit_grade(path, "--out", out, "--budget", budget, *options) == 0
     return {row["student"]: row for row in sheet(out / "grades.csv") if row["status"] != "superseded"}

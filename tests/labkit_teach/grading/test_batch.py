@@ -8,7 +8,6 @@ import zipfile
 import pytest
 
 from labkit.support import outputs
-from labkit_teach import cli
 from labkit_teach.course import Course, notebooks
 from labkit_teach.course.parts import part_of
 from labkit_teach.grading import autograder, batch, parts
@@ -17,7 +16,7 @@ from labkit_teach.grading.options import Options
 from labkit_teach.grading.running import saved_outputs
 from labkit_teach.saved_notebooks import reader
 from tests.labkit_teach.grading.classroom import COURSE, Work, code, grade, sheet
-from tests.sandbox import needs_sandbox
+from tests.sandbox import HAS_SANDBOX, labkit_grade
 
 
 @pytest.fixture(autouse=True)
@@ -78,7 +77,6 @@ def test_exports_and_layouts(tmp_path, names, students):
     ]
 
 
-@needs_sandbox
 def test_bad_files_cost_one_row_each_and_nothing_escapes(tmp_path, ran):
     files = {
         "../../escape.ipynb": Work().bytes(),
@@ -104,7 +102,7 @@ def test_bad_files_cost_one_row_each_and_nothing_escapes(tmp_path, ran):
         **unreadable,
     }
     assert not list(tmp_path.rglob("escape*")) and {"helper.py": b"x = 1"} in [job.modules for job in ran]
-    assert cli.main(["grade", str(path), "--out", str(tmp_path / "o"), "--archive-mb", "0.1"]) == 1
+    assert labkit_grade(path, "--out", tmp_path / "o", "--archive-mb", "0.1") == 1
 
 
 def test_the_latest_attempt_that_was_worked_on_counts(tmp_path):
@@ -140,7 +138,7 @@ def test_another_course_is_marked_out_of_its_own_points(tmp_path):
         cell.metadata.nbgrader.points *= 10
     notebooks.write(worked, course.notebooks / path.name)
     Work().save(tmp_path / "in/ann/a.ipynb")
-    options = Options("smoke", 0, 0.5, 1, None, Limits())
+    options = Options("smoke", 0, 0.5, 1, None, Limits(), sandbox=HAS_SANDBOX)
     rows = [batch.grade(each, tmp_path / "in", tmp_path / "out", options)[0] for each in (course, COURSE)]
     assert [(row.points, row.max_points) for row in rows] == [(50, 50), (5, 5)]
     assert csv.field_size_limit() == longest
@@ -165,7 +163,6 @@ def enter(path, mark, delimiter=";"):
         writer.writerows([*lines, {}])
 
 
-@needs_sandbox
 def test_written_scores_merge_and_survive_a_regrade(tmp_path, capsys):
     folder, out = tmp_path / "in", tmp_path / "out"
     Work().save(folder / "007/a.ipynb")
@@ -190,12 +187,11 @@ def test_written_scores_merge_and_survive_a_regrade(tmp_path, capsys):
 
     enter(out / "written.csv", "9")
     before = (out / "written.csv").read_bytes()
-    assert cli.main(["grade", str(folder), "--out", str(out)]) == 1
+    assert labkit_grade(folder, "--out", out) == 1
     assert "the score '9' is not a number from 0 to 2" in capsys.readouterr().err
     assert (out / "written.csv").read_bytes() == before
 
 
-@needs_sandbox
 def test_a_killed_batch_resumes(tmp_path, ran, monkeypatch):
     for student in "abc":
         Work().edit("The score", student).save(tmp_path / "in" / student / "a.ipynb")
@@ -208,9 +204,7 @@ def test_a_killed_batch_resumes(tmp_path, ran, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(autograder, "_grade_code", interrupted)
-        assert (
-            cli.main(["grade", str(tmp_path / "in"), "--out", str(tmp_path / "out"), "--workers", "1"]) == 1
-        )
+        assert labkit_grade(tmp_path / "in", "--out", tmp_path / "out", "--workers", "1") == 1
     assert len(grade(tmp_path / "in", tmp_path / "out")) == len(ran) == 3
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from labkit import settings
 from labkit_teach.course import Course
-from tests.labkit_teach.grading.classroom import HAS_SANDBOX, Work, code, grade, text
+from tests.labkit_teach.grading.classroom import Work, code, grade, text
+from tests.sandbox import HAS_SANDBOX
 
 pytestmark = pytest.mark.slow
 

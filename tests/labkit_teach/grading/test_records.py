@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from labkit_teach import cli, course
+from labkit_teach import course
 from labkit_teach.grading import autograder, batch
 from tests.labkit_teach.grading.classroom import COURSE, Work, code, sheet
-from tests.sandbox import HAS_SANDBOX
+from tests.sandbox import labkit_grade
 
 
 @pytest.fixture
@@ -28,9 +28,7 @@ def grade(tmp_path, monkeypatch):
     def graded(folder, works, status=0):
         for name, work in works.items():
             work.save(tmp_path / folder / name)
-        arguments = ["grade", str(tmp_path / folder), "--out", str(tmp_path / "out"), "--budget", "smoke"]
-        arguments += [] if HAS_SANDBOX else ["--no-sandbox"]
-        assert cli.main(arguments) == status
+        assert labkit_grade(tmp_path / folder, "--out", tmp_path / "out", "--budget", "smoke") == status
         return sheet(tmp_path / "out/grades.csv")
 
     return graded

@@ -24,7 +24,8 @@ from labkit_teach.grading.running import folder, machine
 from labkit_teach.grading.running.results import rank
 from labkit_teach.grading.running.script import Script
 from labkit_teach.saved_notebooks import reader
-from tests.labkit_teach.grading.classroom import COURSE, HAS_SANDBOX, Work, code
+from tests.labkit_teach.grading.classroom import COURSE, Work, code
+from tests.sandbox import HAS_SANDBOX
 
 PART = COURSE.parts["3a"]
 OWN_CHECKS = """

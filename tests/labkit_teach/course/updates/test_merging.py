@@ -16,7 +16,7 @@ from labkit_teach.course.updates import merging, notes, pairing
 from labkit_teach.grading import parts
 from labkit_teach.saved_notebooks import answers, reader
 from tests.labkit_teach.handing_out import hand_out
-from tests.sandbox import needs_sandbox
+from tests.sandbox import labkit_grade
 
 COURSE = Course.built_in()
 OLD = {path.name: path for path in sorted((COURSE.editions_folder / "0.2.0").glob("*.ipynb"))}
@@ -82,13 +82,12 @@ def test_every_part_of_0_2_0_moves_into_todays_edition(tmp_path):
 
 
 @pytest.mark.slow
-@needs_sandbox
 def test_a_merged_notebook_earns_its_points_and_its_backup_is_no_hand_in(tmp_path, capsys):
     work, (old, notebook) = tmp_path / "class" / "erin", answered_in_0_2_0(NAME)
     notebooks.write(notebook, work / NAME)
     assert cli.main(["handout", str(work), "2a"]) == 0
     assert "New: Exercise: the encoder" in capsys.readouterr().out
-    assert cli.main(["grade", str(work.parent), "--out", str(tmp_path / "out"), "--budget", "smoke"]) == 0
+    assert labkit_grade(work.parent, "--out", tmp_path / "out", "--budget", "smoke") == 0
     assert "1 graded." in capsys.readouterr().out
     (row,) = csv.DictReader((tmp_path / "out" / "grades.csv").read_text(encoding="utf-8-sig").splitlines())
     assert float(row["points"]) == sum(task.points for task in old.tasks), row

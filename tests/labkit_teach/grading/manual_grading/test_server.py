@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from labkit_teach import cli
 from labkit_teach.course import Course
 from labkit_teach.grading import batch
 from labkit_teach.grading.manual_grading.anonymity import without_name
@@ -17,7 +16,7 @@ from labkit_teach.grading.manual_grading.server import Server
 from labkit_teach.grading.rows import Row
 from tests.labkit_teach.grading.classroom import COURSE, text
 from tests.labkit_teach.grading.manual_grading.folder import Folder, answered, essay
-from tests.sandbox import needs_sandbox
+from tests.sandbox import labkit_grade
 
 
 def request(address, body=None, **headers):
@@ -52,12 +51,11 @@ def test_no_name_is_in_what_the_page_is_sent(tmp_path):
 
 
 @pytest.mark.slow
-@needs_sandbox
 def test_a_score_survives_a_kill(tmp_path, monkeypatch):
     monkeypatch.setattr(batch, "_run", lambda *_, **__: None)
     monkeypatch.setattr(Course, "built_in", lambda: COURSE)
     out = tmp_path / "out"
-    cli.main(["grade", str(essay("ants").save(tmp_path / "in/ann/a.ipynb").parents[1]), "--out", str(out)])
+    labkit_grade(essay("ants").save(tmp_path / "in/ann/a.ipynb").parents[1], "--out", out)
     command = [sys.executable, "-m", "labkit", "mark", str(out), "--as", "Kim", "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as process:
         try:
