@@ -115,7 +115,7 @@ def test_a_term(capsys, jobs):
     assert "equal-scores went from 1 of 1 to 4 of 4 (its points changed" in changes()["Ben"]
 
     # The check is corrected, and only one batch is graded again. The others rest on the old check.
-    with open("course/checks/entropy.py", "a", encoding="utf-8") as file:
+    with open("course/checks/entropy.py", "a", encoding="utf-8", newline="\n") as file:
         file.write(CORRECTION)
     Path("again").mkdir()
     shutil.copy("submissions/daledi_LATE_104_5004_9a.ipynb", "again")
