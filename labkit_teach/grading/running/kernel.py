@@ -113,8 +113,8 @@ class Kernel:
         """Return the kernel's process and its descendants."""
         found = [self.process]
         with suppress(psutil.Error):
-            if not os.path.exists("/proc/thread-self/children"):  # psutil reads every process on the machine
-                return found + self.process.children(recursive=True)
+            if os.name != "posix" or not os.path.exists("/proc/thread-self/children"):
+                return found + self.process.children(recursive=True)  # reads every process on the machine
         for process in found:  # the list grows during the loop
             for listing in glob(f"/proc/{process.pid}/task/*/children"):
                 with suppress(OSError, psutil.Error):

@@ -1,7 +1,6 @@
 """Awkward submissions, through real kernels."""
 
 import socket
-import sys
 
 import pytest
 
@@ -84,9 +83,7 @@ def test_an_awkward_class_is_graded_fairly_and_in_isolation(tmp_path, capsys, mo
         work.save(tmp_path / "in" / student / "lab (1).ipynb")
     (tmp_path / "in/cut.ipynb").write_bytes(Work().bytes()[:5000])
     before = {path: path.read_bytes() for path in (tmp_path / "in").rglob("*.ipynb")}
-    # Filling the memory must not time out first, and only Linux leaves out the time spent waiting for a core.
-    seconds = "2" if sys.platform == "linux" else "10"
-    options = ("--cell-seconds", seconds, "--memory-mb", "1000", "--output-mb", "0.2")
+    options = ("--cell-seconds", "2", "--memory-mb", "1000", "--output-mb", "0.2")
     rows = grade(tmp_path / "in", tmp_path / "out", *options)
 
     assert {name: row["points"] for name, row in rows.items()} == {
