@@ -7,6 +7,14 @@ This file is alone in its folder, because `tests/conftest.py` adds the folder to
 
 import atexit
 import gc
+import os
+import sysconfig
 
 gc.set_threshold(50_000)
 atexit.register(gc.freeze)
+
+# This file hides the one that some installations of Python rely on, such as Homebrew's and that of .ci/wine.
+hidden = os.path.join(sysconfig.get_path("stdlib"), "sitecustomize.py")
+if __name__ == "sitecustomize" and os.path.exists(hidden):
+    with open(hidden, "rb") as file:
+        exec(compile(file.read(), hidden, "exec"), {"__name__": __name__, "__file__": hidden})
