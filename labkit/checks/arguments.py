@@ -3,6 +3,7 @@
 import copy
 import inspect
 import math
+import textwrap
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -129,7 +130,7 @@ def describe(value: Any) -> str:
     if isinstance(value, list | tuple) and not all(isinstance(item, int) for item in value):
         return f"a {type(value).__name__} of {len(value)}"
     if value is None or isinstance(value, int | float | list | tuple):
-        return str(value)[:40]
+        return textwrap.shorten(str(value), 40, placeholder=" ...")
     if isinstance(value, str):
         return repr(value[:40])
     if inspect.isfunction(value):

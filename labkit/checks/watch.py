@@ -96,7 +96,10 @@ class Watch(TorchFunctionMode):
             self._note("live_dropout")
 
         result = func(*args, **kwargs)
-        if self.devices.clashes(name, args, kwargs, result, sys._getframe(1).f_code.co_filename):
+        caller = sys._getframe(1)
+        while caller.f_code.co_name == "__torch_function__" and caller.f_back:  # a probe's own mode
+            caller = caller.f_back
+        if self.devices.clashes(name, args, kwargs, result, caller.f_code.co_filename):
             self._note("no_device")
         if name == "softmax":
             self._softmaxed = result

@@ -57,6 +57,7 @@ ANSWERS = [
     ("pre-norm-block", right(BLOCK, ("self.drop(self.f", "(self.f"), warnings="no_dropout")),
     ("pre-norm-block", off_spec("dropout_on_stream", BLOCK, ("h = x + y", "h = self.drop(x + y)"))),
     ("token-inputs", off_spec("specials_hidden", INPUTS, ("ids > 3", "ids >= 3"))),
+    ("token-inputs", right(INPUTS, ("rand_like(ids.float())", "rand(ids.shape)"), warnings="no_device")),
     ("future-leaks", right(LEAKS)),
     ("future-leaks", wrong("leak_missed", LEAKS, (".abs()", ""))),
     ("future-leaks", wrong("leak_missed", LEAKS, (".abs()", ".neg()"))),
