@@ -6,15 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-TAG_WEIGHT = 0.5
-
 
 class Batch(NamedTuple):
-    ids: Tensor  # (B, T + 1)
-    weights: Tensor  # of each token in the loss
-    # For each token, an id that the middle of the model should predict there, or 0.
-    tags: Tensor | None = None
-    first_tag: int = 0  # no tag has a lower id
+    """Four tensors of shape (B, T + 1). The loss is a weighted sum, so a batch can be split by its rows."""
+
+    ids: Tensor
+    weights: Tensor  # of predicting each token
+    tags: Tensor  # the id that the middle of the model should predict at each token
+    tag_weights: Tensor
 
 
 def hidden_states(model: Any, ids: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -58,16 +57,24 @@ def hidden_states(model: Any, ids: Tensor, dtype: torch.dtype) -> tuple[Tensor, 
     return streams[len(streams) // 2], norm(model.norm, x)
 
 
-def loss(model: Any, batch: Batch, dtype: torch.dtype) -> Tensor:
-    """Return the weighted mean cross-entropy of each token after the first, plus the loss for any tags."""
-    ids, weights = (each.to(model.tokens.weight.device) for each in (batch.ids, batch.weights))
-    middle, last = (each.flatten(0, 1) for each in hidden_states(model, ids[:, :-1], dtype))
-    table, weights = model.tokens.weight.to(dtype), weights[:, 1:].flatten()
-    losses = F.cross_entropy(F.linear(last, table).float(), ids[:, 1:].flatten(), reduction="none")
-    total = losses @ weights / weights.sum()
-    if batch.tags is None:
-        return total
-    tags = batch.tags[:, :-1].flatten().to(ids.device)
-    logits = F.linear(F.layer_norm(middle, middle.shape[1:]), table[batch.first_tag :]).float()
-    errors = F.cross_entropy(logits, (tags - batch.first_tag).clamp(min=-1), ignore_index=-1, reduction="sum")
-    return total + TAG_WEIGHT * errors / tags.count_nonzero().clamp(min=1)
+@torch.no_grad()
+def _output_gradients(states: Tensor, table: Tensor, targets: Tensor, weights: Tensor) -> list[Tensor]:
+    """Return the gradients of the weighted sum of cross-entropies, for the `states` and the embedding `table`."""
+    d_logits = F.linear(states, table).softmax(-1)
+    d_logits.scatter_add_(-1, targets[..., None], d_logits.new_full((*targets.shape, 1), -1))
+    weights = weights[..., None].to(states.dtype)
+    return [d_logits @ table * weights, d_logits.flatten(0, 1).T @ (states * weights).flatten(0, 1)]
+
+
+def gradients(model: Any, batch: Batch, dtype: torch.dtype) -> tuple[Tensor, ...]:
+    """Return each parameter's gradient of the batch's loss. The loss itself is never computed."""
+    ids, weights, tags, tag_weights = (each.to(model.tokens.weight.device) for each in batch)
+    middle, last = hidden_states(model, ids[:, :-1], dtype)
+    table = model.tokens.weight.to(dtype)
+    outputs, upstream = [last, table], _output_gradients(last, table, ids[:, 1:], weights[:, 1:])
+    if tag_weights.any():
+        first = int(tags.min())  # the tags are among the last few ids
+        tagging = F.layer_norm(middle, middle.shape[-1:]), table[first:]
+        outputs += tagging
+        upstream += _output_gradients(*tagging, tags[:, :-1] - first, tag_weights[:, :-1])
+    return torch.autograd.grad(outputs, list(model.parameters()), upstream)

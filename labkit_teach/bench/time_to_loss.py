@@ -13,13 +13,15 @@ from torch.nn import functional as F
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from labkit import data, settings
-from labkit_teach.bench.assistant_recipe import HEAD_SIZE, Plan, fit, make_model, make_template
+from labkit_teach.bench.assistant_batches import weighted_batch
+from labkit_teach.bench.assistant_recipe import Plan, fit, make_model, make_template
 from labkit_teach.bench.fused_llama import Batch
 from labkit_teach.bench.precision import fastest_dtype
 from labkit_teach.bench.result import Result
 from labkit_teach.bench.translation import allowance
 
 CONTEXT = 256
+HEAD_SIZE = 64
 # Our model is trained for the time limit divided by each of these, until it reaches the loss.
 SPEED_UPS = (5, 4, 3, 2, 1)
 WARM_UP = 100
@@ -32,15 +34,13 @@ class Stock(NamedTuple):
     rows: int = 8  # in a batch
 
 
-# By the time limit for which each is meant: GPT-2's sizes (width, layers) and learning rates, and our model.
-GRIDS = {
-    30: (((64, 2), (96, 2)), (3e-3, 8e-3), Plan(width=64, layers=2, tokens=1024, muon_rate=0.03, rate=0.012)),
-    120: (
-        ((96, 2), (128, 3)),
-        (2e-3, 6e-3),
-        Plan(width=96, layers=3, tokens=1024, muon_rate=0.02, rate=0.008),
+# By the time limit for which each is meant: the settings that GPT-2 tries, and our model's.
+SETTINGS = {
+    90: (
+        (Stock(64, 2, 8e-3, rows=4), Stock(128, 2, 5e-3, rows=4)),
+        Plan(layers=2, tokens=1024, muon_rate=0.01),
     ),
-    600: (((128, 4), (192, 3)), (1.5e-3, 4e-3), Plan(muon_rate=0.02, rate=0.008)),
+    600: ((Stock(128, 4, 4e-3), Stock(192, 3, 3e-3)), Plan(muon_rate=0.01)),
 }
 
 
@@ -48,7 +48,7 @@ def windows(ids: Tensor, rows: int) -> Iterator[Batch]:
     """Yield batches of windows that start at random positions, as nanoGPT does."""
     every = ids.unfold(0, CONTEXT + 1, 1)
     while True:
-        yield Batch(every[torch.randint(len(every), (rows,))], torch.ones(rows, CONTEXT + 1))
+        yield weighted_batch(every[torch.randint(len(every), (rows,))], torch.ones(rows, CONTEXT + 1))
 
 
 @torch.no_grad()
@@ -114,7 +114,7 @@ def train_ours(ids: Tensor, n_tokens: int, seconds: float, plan: Plan, dtype: to
 
 
 def benchmark(corpus: data.Corpus, limit: int) -> Result:
-    sizes, rates, plan = GRIDS[min(GRIDS, key=lambda each: abs(math.log(each / limit)))]
+    grid, plan = SETTINGS[min(SETTINGS, key=lambda each: abs(math.log(each / limit)))]
     seconds = allowance(limit)
     template, dtype = make_template(corpus["train"], plan.merges), fastest_dtype(settings.device())
     train, valid = (
@@ -122,7 +122,6 @@ def benchmark(corpus: data.Corpus, limit: int) -> Result:
         for part in ("train", "valid")
     )
     loss_of = partial(validation_loss, ids=valid)
-    grid = [Stock(*size, rate) for size in sizes for rate in rates]
     losses = {each: loss_of(train_stock(train, len(template), seconds, each, dtype)) for each in grid}
     figures = {"stock_loss": min(losses.values()), "times_sooner": 0}
     for speed_up in SPEED_UPS:

@@ -1,13 +1,22 @@
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.nn import functional as F
 
 import labkit
 from labkit import data, training
-from labkit_teach.bench import assistant, assistant_recipe, fused_llama, runner, time_to_loss
+from labkit_teach.bench import (
+    assistant,
+    assistant_batches,
+    assistant_recipe,
+    fused_llama,
+    runner,
+    time_to_loss,
+)
 
-TINY = assistant_recipe.Plan(merges=40, width=64, layers=2, tokens=256, novel=0)
+TINY = assistant_recipe.Plan(merges=40, width=64, layers=2, tokens=256)
 
 
 @pytest.fixture
@@ -28,16 +37,53 @@ def test_the_fast_pass_and_the_cached_pass_agree_with_the_plain_one(dtype, toler
     assert torch.allclose(torch.cat(in_parts, dim=1), plain, atol=1e-4)
 
 
-def test_a_batch_weights_the_calls_and_tags_their_values(corpus):
+def test_the_two_halves_give_the_gradients_of_the_plain_loss(corpus):
+    torch.manual_seed(0)
     template = assistant_recipe.make_template(corpus["train"], TINY.merges)
-    ids, weights, tags, _ = next(assistant_recipe.batches(corpus["train"], template, TINY))
-    assert set(weights[ids == template.end].tolist()) - {1} == {TINY.call_weight}
-    assert not weights[(ids == template.row) | (ids == 0)].any()
-    for row, tagged in zip(ids.tolist(), tags, strict=True):
+    model = assistant_recipe.make_model(len(template), TINY).cpu()
+    for weight in model.parameters():
+        weight.data += 0.1 * torch.randn_like(weight)
+    ids, weights, tags, tag_weights = batch = next(
+        assistant_batches.batches(corpus["train"], template, 256, 320)
+    )
+    middle = model.blocks[0](model.tokens(ids))[0]
+    tag_logits = F.layer_norm(middle, [TINY.width]) @ model.tokens.weight[template.end :].T
+    loss = (F.cross_entropy(model(ids[:, :-1]).mT, ids[:, 1:], reduction="none") * weights[:, 1:]).sum()
+    loss += (F.cross_entropy(tag_logits.mT, tags - template.end, reduction="none") * tag_weights).sum()
+    expected = torch.autograd.grad(loss, list(model.parameters()))
+    with ThreadPoolExecutor(1) as worker:
+        assistant_recipe.set_gradients(model, batch, torch.float32, worker)
+    torch.testing.assert_close([each.grad for each in model.parameters()], expected, atol=1e-4, rtol=1e-3)
+
+
+def test_a_batch_weights_the_calls_and_tags_their_values(corpus, monkeypatch):
+    monkeypatch.setattr(assistant_batches, "SWAPPED", 0)
+    template = assistant_recipe.make_template(corpus["train"], TINY.merges)
+    ids, weights, tags, _ = next(assistant_batches.batches(corpus["train"], template, 256, 320))
+    assert weights.sum() == pytest.approx(1) and not weights[ids == template.row].any()
+    for row, weighted, tagged in zip(ids.tolist(), weights, tags, strict=True):
         start = next(index for index, token in enumerate(row) if token in template.tools.values())
-        call = template.decode(row[start : row.index(template.end, start)])["tool_call"]
-        for name, value in call["arguments"].items():
+        end = row.index(template.end, start)
+        assert (weighted[start : end + 1] == weights.max()).all() and weighted[:start].max() < weights.max()
+        for name, value in template.decode(row[start:end])["tool_call"]["arguments"].items():
             assert template.show(torch.tensor(row)[tagged == template.fields[name]]).strip() == value
+
+
+def test_a_later_call_is_an_example_only_if_its_turns_give_its_values():
+    def exchange(request, tool, city):
+        return [
+            {"role": "user", "content": request},
+            {"role": "assistant", "tool_call": {"name": tool, "arguments": {"city": city}}},
+            {"role": "tool", "content": []},
+            {"role": "assistant", "content": "Done."},
+        ]
+
+    weather = exchange("The weather in Reno?", "GetWeather", "Reno")
+    messages = exchange("A hotel in Napa?", "FindHotel", "Napa") + weather
+    messages += exchange("And in Davis?", "GetWeather", "Davis") + exchange(
+        "A bus there?", "FindBus", "Davis"
+    )
+    assert list(assistant_batches.later_calls(messages, {})) == [weather[:2]]
 
 
 def test_a_swapped_value_changes_everywhere_but_not_inside_a_word():
