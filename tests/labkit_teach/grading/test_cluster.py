@@ -61,7 +61,8 @@ def test_grading_survives_a_lost_worker_and_repeats_match_local_ones(cluster, tm
             assert not rows.done(), rows.result()
             time.sleep(0.2)
         for process in (victim, *kernels):
-            process.kill()
+            with suppress(psutil.NoSuchProcess):  # a kernel may already have ended with its worker
+                process.kill()
         assert {name: row["points"] for name, row in rows.result().items()} == {"ann": "5", "bo": "4"}
 
     def experiment(scale, seed):
