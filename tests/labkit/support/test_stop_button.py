@@ -185,9 +185,12 @@ while True:
     with torch.no_grad():
         display(model(torch.ones(2)), clear=True)
 """
+    # The hook after this cell records the training, and Stop would not wait in a wrapper that a cell defined.
+    notebook.run("type(lab).record_training = announce_training.__kwdefaults__['record']")
     for _ in range(8 * TIMES):
         notebook.stop(cell, 0.03)
         notebook.run("assert torch.is_grad_enabled()")
+    notebook.run("type(lab).record_training = announce_training")
 
 
 def test_finished_runs_are_not_run_again(notebook):
