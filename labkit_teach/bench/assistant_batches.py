@@ -18,14 +18,18 @@ SHARES = (0.66, 0.08, 0.06, 0.2)
 LONGEST_EXAMPLE = 24  # messages
 SWAPPED = 0.5  # the share of values that are replaced
 NOVEL = 0.2  # the share of the replacements that are new words
-NOISE = 0.02  # the share of the other words before a call that are replaced by random tokens
+NOISE = 0.02  # the probability that a random token replaces one that is before the call and in no value
 WEIGHTS = {"call": 2.0, "assistant": 0.5, "user": 0.1, "tool": 0.0}
 TAG_WEIGHT = 0.2  # of the second loss, which teaches the model which words are the value of which argument
 COPYING_STEPS = 300
 
 
 def later_calls(messages: Conversation, choices: dict[str, list[str]]) -> Iterator[Conversation]:
-    """Yield each call of a new tool with the turns since the previous call's reply, if they give all its values."""
+    """Make more training examples from the calls that come after the first one.
+
+    An example is the first call of a tool, with the turns between the previous call's reply and that call. It is
+    skipped unless each of its values occurs in those turns, or is one of the argument's fixed `choices`.
+    """
     calls = [index for index, message in enumerate(messages) if message.get("tool_call")]
     used = set()
     for previous, index in pairwise(calls):
@@ -63,8 +67,10 @@ def _example(messages: Conversation, template: data.ChatTemplate, context: int) 
         ids += encoded
         weight = WEIGHTS["call" if call else message["role"]]
         # The role's token is given. The assistant's next token chooses between a reply and a call.
-        choice = max(weight, 1) if message["role"] == "assistant" else weight
-        weights += [0, choice, *[weight] * len(encoded)][: len(encoded)]
+        message_weights = [0] + [weight] * (len(encoded) - 1)
+        if message["role"] == "assistant":
+            message_weights[1] = max(weight, 1)
+        weights += message_weights
         if len(ids) > context:
             break
     return [ids, weights, tags]
@@ -107,9 +113,9 @@ def batches(
         buckets[length].append([(each + [0] * (length + 1))[: length + 1] for each in example])
         if len(buckets[length]) >= max(2 * round(tokens / length / 2), 2):
             ids, weights, tags = torch.from_numpy(np.array(buckets.pop(length), np.float32)).unbind(1)
-            n_words = len(template.tokenizer)
-            is_noise = (torch.rand(ids.shape) < NOISE) & (tags == template.end) & (ids < n_words)
-            ids = torch.where(is_noise, torch.randint(n_words, ids.shape), ids.long())
+            n_text_tokens = len(template.tokenizer)
+            is_noise = (torch.rand(ids.shape) < NOISE) & (tags == template.end) & (ids < n_text_tokens)
+            ids = torch.where(is_noise, torch.randint(n_text_tokens, ids.shape), ids.long())
             yield weighted_batch(ids, weights * ~is_noise)._replace(
                 tags=tags.long().clamp(min=template.end),
                 tag_weights=TAG_WEIGHT * (tags > 0) / tags.count_nonzero().clamp(min=1),
