@@ -62,7 +62,7 @@ def edit(launcher, name, old, new):
 def outdated(launcher):
     launcher.install()
     (launcher.VENV / "mine").touch()
-    edit(launcher, "pyproject.toml", '"six",', '"six", "seven",')
+    edit(launcher, "pyproject.toml", "\ndependencies = [", '\ndependencies = ["seven",')
     assert not launcher.is_ready()
     return launcher
 

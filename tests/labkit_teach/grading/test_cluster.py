@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 
 
 def is_kernel(process):
-    with suppress(psutil.Error):
+    with suppress(psutil.Error, OSError):  # such as for a process that is starting or ending
         return "ipykernel" in " ".join(process.cmdline())
     return False
 

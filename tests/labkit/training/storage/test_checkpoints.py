@@ -63,7 +63,7 @@ def test_a_killed_run_resumes_to_the_weights_and_random_state_of_an_unbroken_one
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(checkpoints.Checkpoint, "after_step", save_until_killed)
         patch.setattr(checkpoints, "SAVE_EVERY_SECONDS", 0)
-        patch.setattr(checkpoints, "BYTES_PER_SECOND", 1e18)
+        patch.setattr(checkpoints, "BYTES_PER_SECOND", float("inf"))
         fit(tmp_path, recipe)
     history, resumed = fit(tmp_path, recipe)
     assert history.remark == f"resumed at step {step - 2}" and len(history.validations) == 5
@@ -87,7 +87,7 @@ def test_a_process_that_dies_in_mid_write_loses_only_that_checkpoint(tmp_path, r
             os._exit(9)
 
     def doomed():
-        checkpoints.SAVE_EVERY_SECONDS, checkpoints.BYTES_PER_SECOND = 0, 1e18
+        checkpoints.SAVE_EVERY_SECONDS, checkpoints.BYTES_PER_SECOND = 0, float("inf")
         safetensors.torch.save_file = dying
         fit(tmp_path)
 
