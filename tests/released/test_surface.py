@@ -54,7 +54,10 @@ def test_every_command_takes_the_same_flags(released):
     now = surface.commands()
     for flag, old in released["commands"].items():
         assert flag in now and set(old["choices"]) <= set(now[flag]["choices"]), flag
-        assert now[flag] | {"choices": []} == old | {"choices": []}, flag
+        ignored = {"choices": []}
+        if old["nargs"] == "*":  # it may always be left out, though Python 3.11 calls it required
+            ignored["required"] = False
+        assert now[flag] | ignored == old | ignored, flag
     old_commands = {flag.rpartition(" ")[0] for flag in released["commands"]}
     added = [
         flag for flag in now.keys() - released["commands"].keys() if flag.rpartition(" ")[0] in old_commands
