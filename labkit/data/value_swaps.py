@@ -10,12 +10,13 @@ from labkit.data.chat import Conversation, result_rows
 FEW = 12  # a field with no more values than this is a choice from a list, such as True or False
 
 
-def _values(messages: Conversation) -> Iterator[tuple[Hashable, str]]:
+def _values(messages: Conversation, across_tools: bool) -> Iterator[tuple[Hashable, str]]:
     """Yield each value in a call or result, after its kind. Only values of one kind replace each other."""
     for message in messages:
         if call := message.get("tool_call"):
             for name, value in call["arguments"].items():
-                yield (call["name"], *call["arguments"], name), str(value)
+                kind = name if across_tools else (call["name"], *call["arguments"], name)
+                yield kind, str(value)
         elif message["role"] == "tool":
             for row in result_rows(message.get("content"))[1]:
                 yield from ((name, str(value)) for name, value in row.items())
@@ -42,6 +43,7 @@ class ValueSwaps:
 
     A value is replaced with the given `probability`, everywhere that it occurs. Of the replacements that have no
     digits, a fraction `novel` join the start of one value to the end of another, which makes a new word.
+    An argument's new value comes from a call of the same form, or with `across_tools`, from any argument of that name.
 
     >>> import random
     >>> conversations = data.load("conversations")["train"]
@@ -49,19 +51,27 @@ class ValueSwaps:
     >>> variant = swaps(conversations[0], random.Random(0))
     """
 
-    def __init__(self, conversations: Iterable[Conversation], probability: float, novel: float) -> None:
+    def __init__(
+        self,
+        conversations: Iterable[Conversation],
+        probability: float,
+        novel: float,
+        across_tools: bool = False,
+    ) -> None:
         self.probability = probability
         self.novel = novel
+        self.across_tools = across_tools
         found = defaultdict(list)
         for messages in conversations:
-            for kind, value in _values(messages):
+            for kind, value in _values(messages, across_tools):
                 if len(value) > 1:
                     found[kind].append(value)
         self.pools = {kind: values for kind, values in found.items() if len(set(values)) > FEW}
 
     def __call__(self, messages: Conversation, rng: random.Random) -> Conversation:
         said = " ".join(m["content"] for m in messages if m["role"] != "tool" and "content" in m)
-        kinds = {value: kind for kind, value in reversed(list(_values(messages))) if kind in self.pools}
+        values = list(_values(messages, self.across_tools))
+        kinds = {value: kind for kind, value in reversed(values) if kind in self.pools}
         swaps = {
             value: self._draw(self.pools[kind], rng)
             for value, kind in kinds.items()

@@ -43,7 +43,9 @@ def call_text(call: Message) -> str:
 
 @dataclass(repr=False)
 class Assistant:
-    """A trained model, with all that it needs to hold a conversation. `labkit.save` stores everything but `sample`.
+    """A trained model, with all that it needs to hold a conversation.
+
+    `labkit.save` stores everything but `sample` and `frequency_penalty`.
 
     Args:
         model: a language model that is called as `model(ids, cache)`, as `models.Llama` is.
@@ -52,6 +54,7 @@ class Assistant:
         constrained: whether a call must fit the tools' schema, with values that occur in the conversation.
         beam: the beam size for calls.
         sample: a function that chooses the next token of a reply, given the logits (V,).
+        frequency_penalty: the amount by which a token's logit is lowered for each time that the reply has used it.
 
     >>> encode_word, merge_pair = (checks.exercise(name).reference for name in ("bpe-encode", "bpe-merge-pair"))
     >>> template = data.ChatTemplate(data.BytePairs([], encode_word, merge_pair), data.tool_schema([]))
@@ -66,6 +69,7 @@ class Assistant:
     constrained: bool = True
     beam: int = 1
     sample: Callable[[Tensor], int] = greedy
+    frequency_penalty: float = 0.0
 
     def respond(self, messages: Sequence[Message]) -> Message:
         """Return the assistant's next message, which has either "content" or a "tool_call"."""
@@ -127,19 +131,20 @@ class Assistant:
         wants_call = greedy(logits) in template.tools.values()
         if wants_call and (call := self._call(logits, cache, CallGrammar(template, messages))):
             return template.decode(call)
-        mask = torch.zeros(len(template))
-        mask[len(template.tokenizer) :] = -torch.inf  # a reply has no special tokens
+        bias = torch.zeros(len(template))
+        bias[len(template.tokenizer) :] = -torch.inf  # a reply has no special tokens
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")  # a character may span tokens
         text = ""
         for _ in range(LONGEST_MESSAGE):
-            token = self.sample(logits + mask)
+            token = self.sample(logits + bias)
             if token == template.end:
                 break
             piece = decoder.decode(template.tokens[token])
             piece = piece if text else piece.lstrip()
             text += piece
             yield piece
-            mask[template.end] = 0
+            bias[template.end] = 0
+            bias[token] -= self.frequency_penalty
             logits = self._logits([token], cache)
         return {"role": "assistant", "content": text}
 

@@ -80,6 +80,7 @@ def _saved_assistant(folder: str) -> Answerer:
         raise LabkitError(
             f"{folder} holds a {type(assistant).__name__}, but a conversation needs an Assistant."
         )
+    assistant.frequency_penalty = 1.0  # or a small model can repeat a word until the reply is cut off
     messages: list[dict[str, Any]] = []
 
     def answer(line: str) -> None:

@@ -6,7 +6,7 @@ from torch import nn
 
 import labkit
 from labkit import checks, data, fast, models, training
-from labkit.training.assistant import APOLOGY
+from labkit.training.assistant import APOLOGY, LONGEST_MESSAGE
 
 ASK = {"role": "user", "content": "Will it rain in São Paulo tomorrow?"}
 RESULT = {"role": "tool", "content": {"count": 1, "rows": [{"temperature": "71"}]}}
@@ -74,6 +74,19 @@ def test_a_turn_runs_the_call_and_streams_the_reply(template, beam):
     assert messages == [ASK, CALL, RESULT, REPLY]
     assert "city='São Paulo'" in pieces[0] and "71" in pieces[1]
     assert len(pieces) > 5 and "".join(pieces[2:]) == REPLY["content"]
+
+
+@pytest.mark.parametrize("penalty, length", [(0, LONGEST_MESSAGE), (1, 3)])
+def test_a_frequency_penalty_ends_a_loop(template, penalty, length):
+    class Stuck(Scripted):
+        def forward(self, ids, cache):
+            logits = torch.zeros(1, 1, len(template))
+            logits[..., template.end] = 1
+            logits[..., ord("a")] = 3.5
+            return logits
+
+    assistant = training.Assistant(Stuck(template, REPLY), template, frequency_penalty=penalty)
+    assert assistant.respond([ASK])["content"] == "a" * length
 
 
 @pytest.mark.parametrize(

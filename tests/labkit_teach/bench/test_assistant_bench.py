@@ -100,6 +100,20 @@ def test_a_swapped_value_changes_everywhere_but_not_inside_a_word():
     assert city.startswith("T") and variant == conversation(city) and original == conversation("Napa")
 
 
+@pytest.mark.parametrize("across_tools", [False, True])
+def test_a_value_comes_from_another_tool_only_if_asked(across_tools):
+    def conversation(tool, date):
+        return [
+            {"role": "user", "content": f"On {date}, please."},
+            {"role": "assistant", "tool_call": {"name": tool, "arguments": {"date": date}}},
+        ]
+
+    bookings = [conversation("Book", f"May {day}") for day in range(1, 20)]
+    swaps = data.ValueSwaps(bookings, probability=1, novel=0, across_tools=across_tools)
+    variant = swaps(conversation("Forecast", "Monday"), random.Random(0))
+    assert ("May" in variant[0]["content"]) == across_tools
+
+
 def test_the_baseline_recalls_a_training_conversation_and_text_is_no_call(corpus):
     messages = corpus["train"][0]
     index = training.first_call(messages)
