@@ -43,7 +43,8 @@ class ValueSwaps:
 
     A value is replaced with the given `probability`, everywhere that it occurs. Of the replacements that have no
     digits, a fraction `novel` join the start of one value to the end of another, which makes a new word.
-    An argument's new value comes from a call of the same form, or with `across_tools`, from any argument of that name.
+    An argument's new value comes from a call of the same form. With `across_tools`, it comes from any argument or
+    result field of the same name.
 
     >>> import random
     >>> conversations = data.load("conversations")["train"]

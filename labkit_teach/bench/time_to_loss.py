@@ -40,7 +40,7 @@ SETTINGS = {
         (Stock(64, 2, 8e-3, rows=4), Stock(128, 2, 5e-3, rows=4)),
         Plan(layers=2, tokens=1024, muon_rate=0.01),
     ),
-    600: ((Stock(128, 4, 4e-3), Stock(192, 3, 3e-3)), Plan(muon_rate=0.01)),
+    600: ((Stock(192, 3, 1.5e-3), Stock(256, 3, 1.5e-3)), Plan(muon_rate=0.01)),
 }
 
 
