@@ -179,6 +179,7 @@ def test_a_saved_assistant_converses(chat, tmp_path):
     template = data.ChatTemplate(data.BytePairs([], *encoder), data.tool_schema([]))
     assistant = training.Assistant(models.Llama(len(template), 8, 1, 2, 2, 16), template)
     labkit.save(assistant, tmp_path)
+    assistant.frequency_penalty = 1.0  # as the command sets it
     reply = assistant.respond([{"role": "user", "content": "Hello"}])["content"]
     assert chat(b"\nHello\n", tmp_path)[:2] == (0, reply + "\n")
 
