@@ -43,8 +43,8 @@ class ValueSwaps:
 
     A value is replaced with the given `probability`, everywhere that it occurs. Of the replacements that have no
     digits, a fraction `novel` join the start of one value to the end of another, which makes a new word.
-    An argument's new value comes from a call of the same form. With `across_tools`, it comes from any argument or
-    result field of the same name.
+    An argument's new value comes from a call to the same tool with the same argument names. With `across_tools`,
+    it may come from any argument or result field that has its name.
 
     >>> import random
     >>> conversations = data.load("conversations")["train"]
